@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --constraint requirements/constraints.txt
+
+.PHONY: serve test lint benchmark gpu-check
+
+serve: .venv/.installed
+	exec $(BIN)/houghnet serve $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/pytest $(ARGS)
+
+# mypy and import-linter cannot see into an editable install, so they get the built package.
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build
+	$(PIP) --quiet --no-deps --no-compile --target build/lint .
+	PYTHONPATH=build/lint $(BIN)/mypy
+	PYTHONPATH=build/lint $(BIN)/lint-imports --no-cache
+
+benchmark: .venv/.dev
+	$(PIP) --quiet --requirement requirements/benchmark.txt
+	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu-check: .venv/.dev
+	$(PIP) --editable '.[gpu]'
+	$(BIN)/python -m benchmarks devices $(ARGS)
+
+.venv/.installed: pyproject.toml requirements/serve.txt requirements/train.txt requirements/constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --no-compile --editable .
+	touch $@
+
+.venv/.dev: .venv/.installed requirements/dev.txt
+	$(PIP) --no-compile --requirement requirements/dev.txt
+	touch $@
