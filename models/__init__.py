@@ -1,0 +1,1 @@
+"""The networks, and the torch-free card that describes them."""

@@ -1,0 +1,50 @@
+"""A checkpoint is a card and one safetensors file a part. Borrowed weights are never stored."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from houghnet.models.card import CARD, Card, find_card
+from houghnet.models.errors import ModelError
+from houghnet.models.files import write_atomically
+from houghnet.models.network import HoughNet
+
+
+def load_checkpoint(model: str | Path) -> HoughNet:
+    """Load strictly: a missing, extra or misshapen tensor is an error that names it."""
+    path = find_card(model)
+    network = HoughNet(Card.read(path))
+    for name in network.card.architecture.parts:
+        part, file = network.get_submodule(name), path.with_name(f"{name}.safetensors")
+        own = _own_weights(network, name)
+        borrowed = {key: value for key, value in part.state_dict().items() if key not in own}
+        try:
+            part.load_state_dict(load_file(file) | borrowed)
+        except (OSError, SafetensorError, RuntimeError) as error:
+            raise ModelError(f"{file} cannot be loaded: {error}") from None
+    return network.eval()
+
+
+def save_checkpoint(network: HoughNet, folder: Path) -> None:
+    """Each file is replaced whole, and the card goes last."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in network.card.architecture.parts:
+        weights = {key: _stored(key, value) for key, value in _own_weights(network, name).items()}
+        write_atomically(folder / f"{name}.safetensors", save(weights))
+    write_atomically(folder / CARD, network.card.to_bytes())
+
+
+def _own_weights(network: HoughNet, part: str) -> dict[str, Tensor]:
+    weights = network.get_submodule(part).state_dict()
+    if network.card.architecture.tuned_trunk:
+        return weights
+    return {key: value for key, value in weights.items() if not key.startswith("borrowed.")}
+
+
+def _stored(key: str, tensor: Tensor) -> Tensor:
+    """The heads' matrices are stored as float16, which halves the files."""
+    halved = tensor.dim() > 1 and not key.startswith("borrowed.")
+    return tensor.to("cpu", torch.float16 if halved else tensor.dtype).contiguous()

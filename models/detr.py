@@ -1,0 +1,204 @@
+"""The frozen trunk of the shipped models: DETR-R50 (Carion et al., 2020; weights Apache-2.0).
+
+The transformer's attribute names follow the published weight file, so that it loads strictly.
+Inputs are never padded, so there is no attention mask.
+"""
+
+import hashlib
+import math
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+from torchvision.models import resnet50
+from torchvision.ops import MLP, box_convert
+
+from houghnet.models.errors import ModelError
+
+REPOSITORY = "facebook/detr-resnet-50"
+REVISION = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
+SHA256 = "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81"
+
+WIDTH, HEADS, LAYERS, QUERIES, CATEGORIES = 256, 8, 6, 100, 91
+MOMENT_LAYERS = 4
+
+
+class Attention(nn.Module):
+    """Multi-head attention that can also report where each head looked."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.q_proj = nn.Linear(WIDTH, WIDTH)
+        self.k_proj = nn.Linear(WIDTH, WIDTH)
+        self.v_proj = nn.Linear(WIDTH, WIDTH)
+        self.out_proj = nn.Linear(WIDTH, WIDTH)
+
+    def forward(
+        self, query: Tensor, key: Tensor, value: Tensor, probe: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The output [B, Q, WIDTH], and each head's mean of `probe` [K, P]: [B, HEADS, Q, P]."""
+        q, k, v = (
+            projection(x).unflatten(-1, (HEADS, -1)).transpose(1, 2)
+            for projection, x in ((self.q_proj, query), (self.k_proj, key), (self.v_proj, value))
+        )
+        if probe is not None:
+            v = torch.cat([v.float(), probe.expand(v.shape[0], HEADS, -1, -1)], dim=-1)
+        with torch.autocast(q.device.type, enabled=False):
+            scores = (q.float() * q.shape[-1] ** -0.5) @ k.float().transpose(-1, -2)
+            mixed = scores.softmax(dim=-1) @ v.float()
+        depth = WIDTH // HEADS
+        return self.out_proj(mixed[..., :depth].transpose(1, 2).flatten(2)), mixed[..., depth:]
+
+
+class _Layer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.self_attn = Attention()
+        self.self_attn_layer_norm = nn.LayerNorm(WIDTH)
+        self.fc1 = nn.Linear(WIDTH, 2048)
+        self.fc2 = nn.Linear(2048, WIDTH)
+        self.final_layer_norm = nn.LayerNorm(WIDTH)
+
+    def attend(self, x: Tensor, position: Tensor, probe: Tensor | None) -> tuple[Tensor, Tensor]:
+        placed = x + position
+        update, probed = self.self_attn(placed, placed, x, probe)
+        return self.self_attn_layer_norm(x + update), probed
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        return self.final_layer_norm(x + self.fc2(F.relu(self.fc1(x))))
+
+
+class EncoderLayer(_Layer):
+    def forward(self, x: Tensor, position: Tensor, probe: Tensor | None) -> tuple[Tensor, Tensor]:
+        x, probed = self.attend(x, position, probe)
+        return self.feed_forward(x), probed
+
+
+class DecoderLayer(_Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder_attn = Attention()
+        self.encoder_attn_layer_norm = nn.LayerNorm(WIDTH)
+
+    def forward(self, x: Tensor, position: Tensor, keys: Tensor, memory: Tensor) -> Tensor:
+        x, _ = self.attend(x, position, None)
+        update, _ = self.encoder_attn(x + position, keys, memory)
+        return self.feed_forward(self.encoder_attn_layer_norm(x + update))
+
+
+class Detr(nn.Module):
+    """The borrowed weights, and nothing of ours."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.backbone = resnet50()
+        del self.backbone.fc
+        self.input_projection = nn.Conv2d(2048, WIDTH, 1)
+        self.encoder = nn.ModuleList(EncoderLayer() for _ in range(LAYERS))
+        self.decoder = nn.ModuleList(DecoderLayer() for _ in range(LAYERS))
+        self.decoder_norm = nn.LayerNorm(WIDTH)
+        self.query_position_embeddings = nn.Embedding(QUERIES, WIDTH)
+        self.class_labels_classifier = nn.Linear(WIDTH, CATEGORIES + 1)
+        self.bbox_predictor = MLP(WIDTH, [WIDTH, WIDTH, 4])
+
+    @classmethod
+    def pretrained(cls) -> "Detr":
+        """Fetch the published weights once, check their hash and fold the batch norms."""
+        path = Path(hf_hub_download(REPOSITORY, "model.safetensors", revision=REVISION))
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != SHA256:
+                raise ModelError(f"{path} is not the published {REPOSITORY}: delete it and retry")
+        with torch.device("meta"):
+            detr = cls()
+        weights = {_rename(key): value for key, value in load_file(path).items()}
+        detr.load_state_dict(weights, assign=True)
+        _fold_batch_norms(detr.eval().backbone)
+        return detr.requires_grad_(False)
+
+    def stages(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Normalised images [B, 3, H, W] to features at strides 8, 16 and 32."""
+        net = self.backbone
+        stride8 = net.layer2(net.layer1(net.maxpool(net.relu(net.conv1(images)))))
+        stride16 = net.layer3(stride8)
+        return stride8, stride16, self.input_projection(net.layer4(stride16))
+
+    def encode(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the encoder's memory and its attention's moments, both as maps like `features`.
+
+        The last layers attend within one object, so the offset and the spread of each head's
+        attention tell a convolutional head where that object is and how far it reaches.
+        """
+        height, width = features.shape[-2:]
+        cells = _cells(features)
+        centred = cells - cells.mean(dim=0)
+        probe = torch.cat([centred, centred * centred], dim=-1)
+        position = _sine_position(cells)
+        x = features.flatten(2).transpose(1, 2)
+        probed = []
+        for index, layer in enumerate(self.encoder):
+            wanted = index >= LAYERS - MOMENT_LAYERS
+            x, seen = layer(x, position, probe if wanted else None)
+            probed += [seen] if wanted else []
+        mean, square = torch.cat(probed, dim=1).split(2, dim=-1)  # [B, layers * heads, cells, 2]
+        spread = ((square - mean * mean).clamp(min=0) + 0.25).log() / 2
+        moments = torch.cat([(mean - centred) / 4, spread - 1], dim=-1)
+        return (
+            x.transpose(1, 2).unflatten(2, (height, width)),
+            moments.transpose(2, 3).flatten(1, 2).unflatten(2, (height, width)),
+        )
+
+    def decode(self, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """Return logits [B, 100, 92] by COCO id, "no object" last, and x1y1x2y2 boxes in 0..1."""
+        tokens = memory.flatten(2).transpose(1, 2)
+        keys = tokens + _sine_position(_cells(memory))
+        position = self.query_position_embeddings.weight[None]
+        x = torch.zeros_like(position).expand(memory.shape[0], -1, -1)
+        for layer in self.decoder:
+            x = layer(x, position, keys, tokens)
+        x = self.decoder_norm(x)
+        boxes = box_convert(self.bbox_predictor(x).sigmoid(), "cxcywh", "xyxy")
+        return self.class_labels_classifier(x), boxes
+
+
+def _cells(features: Tensor) -> Tensor:
+    """The (y, x) of each cell of a map, counted from 1, in row order: [H * W, 2]."""
+    axes = (torch.arange(n, device=features.device).float() + 1 for n in features.shape[-2:])
+    return torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1).flatten(0, 1)
+
+
+def _sine_position(cells: Tensor) -> Tensor:
+    periods = 10_000 ** (torch.arange(WIDTH // 4, device=cells.device) / (WIDTH // 4))
+    phase = (cells / cells[-1] * (2 * math.pi))[..., None] / periods
+    return torch.stack([phase.sin(), phase.cos()], dim=-1).flatten(1)
+
+
+def _rename(key: str) -> str:
+    for published, ours in (
+        ("model.backbone.conv_encoder.model.", "backbone."),
+        ("model.decoder.layernorm.", "decoder_norm."),
+        ("model.encoder.layers.", "encoder."),
+        ("model.decoder.layers.", "decoder."),
+        ("bbox_predictor.layers.2.", "bbox_predictor.6."),
+        ("bbox_predictor.layers.1.", "bbox_predictor.3."),
+        ("bbox_predictor.layers.", "bbox_predictor."),
+        ("model.", ""),
+    ):
+        if key.startswith(published):
+            return ours + key.removeprefix(published)
+    return key
+
+
+def _fold_batch_norms(module: nn.Module) -> None:
+    """Merge each batch norm into the convolution registered just before it."""
+    children = list(module.named_children())
+    for (conv_name, conv), (norm_name, norm) in pairwise(children):
+        if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+            setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
+            setattr(module, norm_name, nn.Identity())
+    for _, child in children:
+        _fold_batch_norms(child)

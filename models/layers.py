@@ -1,0 +1,44 @@
+"""Small building blocks. None has a batch norm, so results never depend on the batch."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def conv(inputs: int, outputs: int, kernel: int = 3, dilation: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2 * dilation, dilation=dilation)
+
+
+def zeroed(layer: nn.Conv2d) -> nn.Conv2d:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class Residual(nn.Module):
+    """A 3x3 and a 1x1 convolution beside a shortcut. It starts as the identity."""
+
+    def __init__(self, width: int, dilation: int = 1) -> None:
+        super().__init__()
+        self.spatial = conv(width, width, dilation=dilation)
+        self.mix = zeroed(conv(width, width, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.mix(F.relu(self.spatial(x)))
+
+
+class CellNorm(nn.Module):
+    """Normalises each cell over its channels."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2]).permute(0, 3, 1, 2)
+
+
+def residuals(width: int, *dilations: int) -> nn.Sequential:
+    return nn.Sequential(*(Residual(width, dilation) for dilation in dilations), CellNorm())
+
+
+class Upsample(nn.Sequential):
+    """Doubles the resolution. Each of a cell's four children has its own weights."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(conv(inputs, 4 * outputs, 1), nn.PixelShuffle(2))

@@ -1,0 +1,9 @@
+"""Names that the command line needs before anything slow is imported."""
+
+from typing import Literal
+
+DEFAULT_MODEL = "coco-hybrid"
+
+Task = Literal["boxes", "masks", "keypoints"]
+Precision = Literal["fp32", "fp16", "int8"]
+Device = Literal["auto", "cpu", "cuda", "tensorrt"]

@@ -1,0 +1,65 @@
+"""Peak decoding. Every shape is fixed, so it runs inside the exported graph."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from houghnet.models.boxes import iou, take
+
+DETECTIONS = 100
+DUPLICATE_IOU = 0.6
+SUPPRESSED = -1e4
+
+
+class Detections(NamedTuple):
+    """[B, K] each, best first. A row that holds nothing has a prior near SUPPRESSED."""
+
+    boxes: Tensor
+    """[B, K, 4], in input pixels."""
+    labels: Tensor
+    """Indices into the model's categories."""
+    priors: Tensor
+    """The part of the logit that did not come from voting."""
+    votes: Tensor
+    """The part that did."""
+    cells: Tensor
+    """The cell whose votes those are, in row order."""
+
+    @property
+    def logits(self) -> Tensor:
+        return self.priors + self.votes
+
+    def best(self, count: int) -> "Detections":
+        order = self.logits.topk(count, dim=1).indices
+        return Detections(*(take(field, order) for field in self))
+
+
+def find_peaks(votes: Tensor, prior: Tensor, boxes: Tensor, count: int) -> Detections:
+    """The `count` best cells that no neighbour beats, over all classes, as in the paper.
+
+    `votes` is [B, classes, H, W], `prior` [classes] and `boxes` [B, H * W, 4].
+    """
+    area = votes.shape[2] * votes.shape[3]
+    is_peak = votes >= F.max_pool2d(votes, 3, stride=1, padding=1)
+    priors = torch.where(is_peak, prior[:, None, None], SUPPRESSED).flatten(1)
+    flat = votes.flatten(1)
+    best = (priors + flat).topk(count, dim=1).indices
+    labels = best // area
+    cells = best - labels * area
+    return Detections(take(boxes, cells), labels, take(priors, best), take(flat, best), cells)
+
+
+def rivals(detections: Detections) -> Tensor:
+    """[B, K]: each row's highest IoU with an earlier row of its class."""
+    boxes, labels = detections.boxes, detections.labels
+    order = torch.arange(labels.shape[1], device=labels.device)
+    earlier = (labels[:, :, None] == labels[:, None]) & (order < order[:, None])
+    return (iou(boxes[:, :, None], boxes[:, None]) * earlier).amax(dim=2)
+
+
+def drop_duplicates(detections: Detections) -> Detections:
+    """A large object can have several peaks: keep the best of those whose boxes agree."""
+    duplicate = rivals(detections) > DUPLICATE_IOU
+    return detections._replace(priors=torch.where(duplicate, SUPPRESSED, detections.priors))
