@@ -1,0 +1,7 @@
+"""Bytes to results, without torch."""
+
+from houghnet.inference.detector import Detector
+from houghnet.inference.result import Result
+from houghnet.inference.streams import Stream
+
+__all__ = ["Detector", "Result", "Stream"]

@@ -1,0 +1,49 @@
+"""The CPU runtime: OpenVINO."""
+
+import sys
+from pathlib import Path
+from queue import LifoQueue
+
+from loky import cpu_count
+
+from houghnet.inference.bundle import Arrays, Bundle
+from houghnet.inference.runtime import Runtime, Session
+
+# Importing OpenVINO's model converter, which we do not use, sends usage statistics.
+sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+import openvino  # noqa: E402
+
+MAX_STREAMS = 8
+
+
+class CpuSession:
+    def __init__(self, core: openvino.Core, graph: Path, threads: int, streams: int) -> None:
+        settings = {
+            "INFERENCE_PRECISION_HINT": "f32",  # the default would be bfloat16 on some CPUs
+            "INFERENCE_NUM_THREADS": threads,
+            "NUM_STREAMS": streams,
+            "ENABLE_CPU_PINNING": False,
+        }
+        self._model = core.compile_model(graph, "CPU", settings)
+        self._inputs = [port.any_name for port in self._model.inputs]
+        self._outputs = [port.any_name for port in self._model.outputs]
+        self._requests: LifoQueue[openvino.InferRequest] = LifoQueue()
+        for _ in range(streams):
+            self._requests.put(self._model.create_infer_request())
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        request = self._requests.get()
+        try:
+            outputs = request.infer([inputs[name] for name in self._inputs])
+        finally:
+            self._requests.put(request)
+        return dict(zip(self._outputs, outputs.to_tuple(), strict=True))
+
+
+def open_cpu(bundle: Bundle) -> Runtime:
+    core, threads = openvino.Core(), cpu_count()
+    streams = min(threads, MAX_STREAMS)
+    sessions: dict[str, Session] = {
+        name: CpuSession(core, graph, threads, streams) for name, graph in bundle.graphs.items()
+    }
+    return Runtime("cpu", sessions, workers=streams, max_batch=1)

@@ -1,0 +1,183 @@
+"""All that is needed to list any detection's voters later, with no model at hand.
+
+Evidence is linear in the hidden features, so those are kept instead of classes x regions maps,
+and a detection's votes are worked out only when somebody asks.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from safetensors.numpy import load, save
+
+from houghnet.inference.bundle import Arrays, Bundle
+from houghnet.inference.geometry import Floats, shrink
+from houghnet.inference.images import Photo, Pixels
+from houghnet.inference.looks import Finding, Look
+from houghnet.inference.replies import Voter, Votes
+from houghnet.models.errors import InputError
+from houghnet.models.record import Record
+
+Rectangle = tuple[float, float, float, float]
+PICTURE_SIDE = 1280
+HIDDEN_OF = {"spatial": "hidden", "temporal": "motion"}
+
+
+class Electorate(Record):
+    """One map of hidden features, stored as `hidden.<number>` in multiples of `step`."""
+
+    source: str
+    frame: Rectangle
+    step: float
+
+
+class Target(Record):
+    """A detection or a joint."""
+
+    title: str
+    box: Rectangle
+    point: tuple[float, float] | None = None
+    logit: float
+    prior: float
+    channel: int
+    cell: int
+    electorates: tuple[int, ...]
+
+
+class Index(Record):
+    width: int
+    height: int
+    presence_frame: Rectangle
+    electorates: list[Electorate]
+    targets: dict[str, Target]
+    """By detection number, and by `<number>/<joint>`."""
+
+
+class Tally(NamedTuple):
+    source: str
+    frame: Rectangle
+    votes: Floats
+    """[H, W]: what each cell gave the target."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    index: Index
+    arrays: Arrays
+
+    def to_bytes(self) -> bytes:
+        index = np.frombuffer(self.index.model_dump_json().encode(), np.uint8)
+        return save(self.arrays | {"index": index})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Explanation":
+        arrays = load(data)
+        return cls(Index.model_validate_json(arrays.pop("index").tobytes()), arrays)
+
+    def picture(self) -> Pixels:
+        return np.asarray(cv2.imdecode(self.arrays["picture"], cv2.IMREAD_COLOR_RGB), np.uint8)
+
+    def target(self, number: int, keypoint: str | None = None) -> Target:
+        key = str(number) if keypoint is None else f"{number}/{keypoint}"
+        if key in self.index.targets:
+            return self.index.targets[key]
+        if str(number) not in self.index.targets:
+            raise IndexError(f"there is no detection {number}")
+        joints = [k.partition("/")[2] for k in self.index.targets if k.startswith(f"{number}/")]
+        hint = f"It has: {', '.join(joints)}" if joints else "It has no pose: use tasks=keypoints"
+        raise InputError(f"this detection has no keypoint {keypoint!r}. {hint}")
+
+    def tallies(self, target: Target) -> list[Tally]:
+        """Algorithm 1 backwards: each cell's evidence for the region that the target lies in."""
+        tallies = []
+        for number in target.electorates:
+            electorate, hidden = self.index.electorates[number], self.arrays[f"hidden.{number}"]
+            weights = self.arrays[f"{electorate.source}.weights.{target.channel}"]
+            regions = self.arrays[f"{electorate.source}.regions"]
+            row, column = divmod(target.cell, hidden.shape[2])
+            dy, dx = np.nonzero(regions >= 0)
+            y, x = row - dy + len(regions) // 2, column - dx + len(regions) // 2
+            seen = (y >= 0) & (y < hidden.shape[1]) & (x >= 0) & (x < hidden.shape[2])
+            y, x, region = y[seen], x[seen], regions[dy, dx][seen]
+            votes = np.zeros(hidden.shape[1:], np.float32)
+            votes[y, x] = (weights[region] * hidden[:, y, x].T).sum(axis=1) * electorate.step
+            source = "temporal" if electorate.source == "temporal" else "spatial"
+            tallies.append(Tally(source, electorate.frame, votes))
+        return tallies
+
+    def votes(self, target: Target) -> Votes:
+        """Strongest first."""
+        voters = []
+        for source, (x1, y1, x2, y2), votes in self.tallies(target):
+            for row, column in zip(*np.nonzero(votes), strict=True):
+                # A cell over padding, or beyond the border, is listed at the border.
+                x = min(max(x1 + (column + 0.5) * (x2 - x1) / votes.shape[1], 0), self.index.width)
+                y = min(max(y1 + (row + 0.5) * (y2 - y1) / votes.shape[0], 0), self.index.height)
+                vote = round(float(votes[row, column]), 7)
+                voters.append(Voter(x=round(x, 2), y=round(y, 2), vote=vote, source=source))
+        voters.sort(key=lambda voter: -abs(voter.vote))
+        return Votes(logit=target.logit, prior=target.prior, voters=voters)
+
+
+def explain(bundle: Bundle, photo: Photo, whole: Look, findings: list[Finding]) -> Explanation:
+    picture = cv2.cvtColor(shrink(photo.pixels, PICTURE_SIDE), cv2.COLOR_RGB2BGR)
+    arrays: Arrays = {
+        "picture": cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 85])[1],
+        "presence": whole.outputs["presence"][0].copy(),
+    }
+    electorates: list[Electorate] = []
+    numbers: dict[tuple[object, str], int] = {}
+    targets: dict[str, Target] = {}
+
+    def enrol(owner: object, source: str, hidden: Floats, frame: Floats, channel: int) -> int:
+        if (owner, source) not in numbers:
+            numbers[owner, source] = number = len(electorates)
+            step = max(float(hidden.max()), -float(hidden.min()), 1e-6) / 32767
+            arrays[f"hidden.{number}"] = np.rint(hidden / step).astype(np.int16, order="C")
+            arrays[f"{source}.regions"] = bundle.voters[f"{source}.regions"]
+            electorates.append(Electorate(source=source, frame=frame.tolist(), step=step))
+        arrays[f"{source}.weights.{channel}"] = bundle.voters[f"{source}.weights"][channel]
+        return numbers[owner, source]
+
+    for number, finding in enumerate(findings):
+        look, outputs = finding.look, finding.look.outputs
+        prior, votes, cell = (outputs[key][0, finding.row] for key in ("priors", "votes", "cells"))
+        title, box = bundle.card.categories[finding.label].name, finding.box.tolist()
+        voting = tuple(
+            enrol(look, source, outputs[name][0], look.frame, finding.label)
+            for source, name in HIDDEN_OF.items()
+            if name in outputs
+        )
+        targets[str(number)] = Target(
+            title=title,
+            box=box,
+            logit=prior + votes,
+            prior=prior,
+            channel=finding.label,
+            cell=cell,
+            electorates=voting,
+        )
+        if bundle.card.skeleton and (pose := finding.parts.get("keypoints")):
+            frame = look.fit.frames_to_original(pose["frames"])[0]
+            points = look.fit.points_to_original(pose["points"]).tolist()
+            owner = look, frame.tobytes()
+            for joint, name in enumerate(bundle.card.skeleton.joints):
+                targets[f"{number}/{name}"] = Target(
+                    title=name,
+                    box=box,
+                    point=points[joint],
+                    logit=pose["priors"][joint] + pose["votes"][joint],
+                    prior=pose["priors"][joint],
+                    channel=joint,
+                    cell=pose["cells"][joint],
+                    electorates=(enrol(owner, "joints", pose["hidden"], frame, joint),),
+                )
+    index = Index(
+        width=photo.width,
+        height=photo.height,
+        presence_frame=whole.frame.tolist(),
+        electorates=electorates,
+        targets=targets,
+    )
+    return Explanation(index, arrays)

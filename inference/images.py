@@ -1,0 +1,175 @@
+"""Bytes to upright 8-bit sRGB pixels. Serving, prediction and training all read images here."""
+
+import contextlib
+import io
+import math
+import struct
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pillow_heif
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from houghnet.inference.budget import Budget
+from houghnet.models.errors import InputError, TooLargeError, UnsupportedMediaError
+
+Pixels = NDArray[np.uint8]
+"""RGB, [height, width, 3]."""
+
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif"}
+    | {".tif", ".tiff", ".bmp", ".gif"}
+)
+MAX_PIXELS = 256_000_000
+# Bytes of memory for all the decodes in this process together: for files, then for pixels.
+READING = Budget(400_000_000)
+DECODING = Budget(1_600_000_000)
+
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error)
+
+pillow_heif.register_heif_opener()
+Image.init()
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+
+
+@dataclass(frozen=True)
+class Photo:
+    """Upright pixels, perhaps reduced, and the size of the upright original."""
+
+    pixels: Pixels
+    width: int
+    height: int
+
+    @classmethod
+    def of(cls, pixels: Pixels) -> "Photo":
+        return cls(pixels, pixels.shape[1], pixels.shape[0])
+
+
+ImageLike = bytes | IO[bytes] | str | Path | Pixels | Image.Image
+
+
+def read(image: ImageLike, long_side: int | None = None) -> Photo:
+    """From a file, its bytes, its path, an RGB array or a Pillow image."""
+    if isinstance(image, str | Path):
+        with open_file(Path(image)) as file:
+            return decode(file, long_side)
+    if isinstance(image, Image.Image):
+        image = np.asarray(to_rgb(ImageOps.exif_transpose(image)))
+    if not isinstance(image, np.ndarray):
+        return decode(image, long_side)
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
+        raise InputError(f"an array must be RGB uint8 [H, W, 3], not {image.dtype} {image.shape}")
+    return Photo.of(np.ascontiguousarray(image))
+
+
+def decode(data: bytes | IO[bytes], long_side: int | None = None) -> Photo:
+    """Decode the first frame. A large image is reduced, but never below `long_side`."""
+    with _opened(io.BytesIO(data) if isinstance(data, bytes) else data) as image:
+        size = image.size
+        if long_side and max(size) >= 2 * long_side:
+            width, height = (math.ceil(side * long_side / max(size)) for side in size)
+            image.draft("RGB", (width, height))  # JPEG alone can skip the detail
+        # These codecs hold whole frames of their own beside Pillow's.
+        copies = 4 if image.format in ("WEBP", "AVIF", "HEIF") else 1 if image.mode == "RGB" else 3
+        with DECODING.hold(4 * copies * image.width * image.height):
+            drafted = image.size
+            image.load()
+            if image.size != drafted:  # TIFF turns itself upright as it loads
+                size = image.size
+            orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+            rgb = to_rgb(image)
+            factor = max(rgb.size) // long_side if long_side else 1
+            if factor > 1:
+                rgb = rgb.resize(
+                    [math.ceil(side / factor) for side in rgb.size], Image.Resampling.BOX
+                )
+            if orientation in _UPRIGHT:
+                rgb = rgb.transpose(_UPRIGHT[orientation])
+            pixels = np.asarray(rgb)
+            image.close()
+    return Photo(pixels, *(size[::-1] if orientation in (5, 6, 7, 8) else size))
+
+
+def open_file(path: Path) -> IO[bytes]:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from None
+
+
+def find_files(folder: Path, suffixes: Container[str] = SUFFIXES) -> list[Path]:
+    """The images in and below `folder`, in order. Hidden ones, such as macOS leaves, are not."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in suffixes
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and not path.is_dir()
+    )
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """Width and height, from the header alone."""
+    with path.open("rb") as file, _opened(file) as image:
+        if image.format == "TIFF" or (image.format == "PNG" and "exif" not in image.info):
+            return image.size  # TIFF's size is upright already, and PNG would decode to look
+        turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.height, image.width) if turned else image.size
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Any mode to 8-bit RGB. What is transparent shows white, as it does in a viewer."""
+    if image.mode.startswith("I") or image.mode == "F":
+        return _deep_grey(image).convert("RGB")
+    if image.has_transparency_data:
+        image = image if image.mode == "RGBA" else image.convert("RGBA")
+        page = Image.new("RGB", image.size, "white")
+        page.paste(image, mask=image)
+        return page
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _deep_grey(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255. Sensors often fill only the low 10 to 14 of 16 bits."""
+    values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
+    peak = float(values.max())
+    unit = image.mode == "F" and peak <= 1
+    white = 1 if unit else 2 ** (2 * max(4, math.ceil(math.log2(max(peak, 0) + 1) / 2))) - 1
+    values *= 255 / white
+    return Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
+
+
+@contextlib.contextmanager
+def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
+    """Read the header, and turn whatever goes wrong with the file into an error that says so."""
+    too_large = f"the image has more than the limit of {MAX_PIXELS // 10**6} megapixels"
+    length = file.seek(0, io.SEEK_END)
+    if not length:
+        raise InputError("the image is empty: it has 0 bytes")
+    try:
+        with READING.hold(length), Image.open(file, formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise TooLargeError(f"{too_large}: it is {image.width}x{image.height}")
+            yield image
+    except UnidentifiedImageError:
+        raise UnsupportedMediaError(
+            f"the file is not an image, or not in a supported format ({', '.join(FORMATS)})"
+        ) from None
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise TooLargeError(too_large) from None
+    except _DAMAGE as error:
+        raise InputError(f"the image is damaged: {error}") from None

@@ -1,0 +1,69 @@
+"""What `Detector` returns: the JSON reply, and the pictures that can be made from it."""
+
+from PIL import Image
+from pydantic import ConfigDict, Field, SkipValidation
+
+from houghnet.inference.drawing import draw_detections
+from houghnet.inference.explanation import Explanation
+from houghnet.inference.images import Photo
+from houghnet.inference.looks import Finding, sigmoid
+from houghnet.inference.masks import paste
+from houghnet.inference.replies import Detection, Keypoint, Reply, Votes
+from houghnet.inference.vote_maps import draw_presence, draw_votes
+from houghnet.models.card import Card, Skeleton
+from houghnet.models.errors import InputError
+
+
+class Result(Reply):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    photo: SkipValidation[Photo] = Field(exclude=True, repr=False)
+    skeleton: Skeleton | None = Field(exclude=True, repr=False)
+    explanation: SkipValidation[Explanation | None] = Field(exclude=True, repr=False)
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_none=True)
+
+    def draw(self) -> Image.Image:
+        """The photo with its boxes, masks and poses."""
+        return draw_detections(self.photo, self.detections, self.skeleton)
+
+    def votes(self, number: int, keypoint: str | None = None) -> Votes:
+        """The voters of `detections[number]`, or of one of its joints."""
+        return self._explained().votes(self._explained().target(number, keypoint))
+
+    def vote_map(self, number: int, keypoint: str | None = None) -> Image.Image:
+        """The same voters, drawn over the photo."""
+        return draw_votes(self._explained(), self._explained().target(number, keypoint))
+
+    def presence_map(self) -> Image.Image:
+        return draw_presence(self._explained())
+
+    def _explained(self) -> Explanation:
+        if self.explanation is None:
+            raise InputError("the votes were not kept: detect with explain=True")
+        return self.explanation
+
+
+def describe_finding(
+    detection_id: str, finding: Finding, card: Card, limits: tuple[int, int]
+) -> Detection:
+    """`limits` are the original's width and height."""
+    category, fit = card.categories[finding.label], finding.look.fit
+    detection = Detection(
+        id=detection_id,
+        label=category.name,
+        class_id=category.id,
+        score=finding.score,
+        box=finding.box.astype(float).round(2).clip(0, 2 * limits).tolist(),
+    )
+    if mask := finding.parts.get("masks"):
+        detection.mask = paste(mask["logits"], fit.frames_to_original(mask["frames"])[0], *limits)
+    if card.skeleton and (pose := finding.parts.get("keypoints")):
+        points = fit.points_to_original(pose["points"]).astype(float).round(2).clip(0, limits)
+        scores = sigmoid(pose["priors"] + pose["votes"]).astype(float).round(4)
+        detection.keypoints = [
+            Keypoint(name=name, x=x, y=y, score=score)
+            for name, (x, y), score in zip(card.skeleton.joints, points, scores, strict=True)
+        ]
+    return detection

@@ -1,0 +1,124 @@
+"""Vote maps and presence maps, drawn over the photo with a legend."""
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw
+
+from houghnet.inference.drawing import font
+from houghnet.inference.explanation import Explanation, Rectangle, Target
+from houghnet.inference.geometry import Floats
+from houghnet.inference.looks import sigmoid
+
+SIDE, MIN_WIDTH, LEGEND = 640, 480, 74
+BACKGROUND, INK, FAINT = (17, 19, 24), (240, 242, 245), (160, 166, 178)
+# Heat from -1 to 1, as (heat, red, green, blue, opacity). Blue and orange suit colour-blind eyes.
+RAMP = np.array(
+    [
+        (-1.0, 170, 235, 255, 0.95),
+        (-0.5, 30, 130, 255, 0.75),
+        (-0.08, 30, 80, 220, 0),
+        (0.08, 220, 40, 20, 0),
+        (0.45, 250, 90, 10, 0.72),
+        (0.75, 255, 180, 20, 0.88),
+        (1.0, 255, 250, 170, 0.95),
+    ]
+)
+PALETTE = np.stack([np.interp(np.linspace(-1, 1, 255), RAMP[:, 0], c) for c in RAMP.T[1:]], axis=1)
+PALETTE = (PALETTE * [1, 1, 1, 255]).astype(np.uint8)
+
+
+def draw_votes(explanation: Explanation, target: Target) -> Image.Image:
+    """Each cell's vote for one detection or joint. The view closes in when the voters are few."""
+    tallies = explanation.tallies(target)
+    votes, frame = sum(tally.votes for tally in tallies), tallies[0].frame
+    assert isinstance(votes, np.ndarray)
+    # The nearest cells share their evidence with few others and would outshine all the rest.
+    full = max(float(np.quantile(np.abs(votes[votes != 0]), 0.95)), 1e-6) if votes.any() else 1.0
+    view = _view(explanation, target, votes, frame)
+    picture = _overlay(explanation, view, np.sign(votes) * np.sqrt(np.abs(votes) / full), frame)
+
+    scale = np.divide(picture.size, np.subtract(view[2:], view[:2]))
+    pen = ImageDraw.Draw(picture)
+    pen.rectangle(
+        ((np.reshape(target.box, (2, 2)) - view[:2]) * scale).ravel().tolist(), None, INK, 2
+    )
+    if target.point:
+        pen.circle((np.subtract(target.point, view[:2]) * scale).tolist(), 7, None, "lime", 2)
+    sums = "".join(
+        _term(f"{t.source} votes" if len(tallies) > 1 else "votes", t.votes) for t in tallies
+    )
+    return _with_legend(
+        picture,
+        f"{target.title} {sigmoid(np.array(target.logit)):.2f}",
+        f"logit {target.logit:.2f} = prior {target.prior:.2f}{sums}",
+        PALETTE,
+        (f"against  -{full:.2g}", f"+{full:.2g}  for"),
+    )
+
+
+def draw_presence(explanation: Explanation) -> Image.Image:
+    """The best class's probability in each cell, from the voting branch alone."""
+    index = explanation.index
+    heat = np.sqrt(sigmoid(explanation.arrays["presence"]))
+    picture = _overlay(explanation, (0, 0, index.width, index.height), heat, index.presence_frame)
+    note = "the probability that votes give an object's centre"
+    return _with_legend(picture, "presence", note, PALETTE[127:], ("0", "1"))
+
+
+def _term(name: str, votes: Floats) -> str:
+    return f" + {name} {votes.sum():.2f}"
+
+
+def _view(explanation: Explanation, target: Target, votes: Floats, frame: Rectangle) -> Rectangle:
+    size = np.array([explanation.index.width, explanation.index.height])
+    cell = np.subtract(frame[2:], frame[:2]) / votes.shape[::-1]
+    cells = np.argwhere(votes)[:, ::-1]
+    points = np.concatenate([frame[:2] + (cells + 0.5) * cell, np.reshape(target.box, (2, 2))])
+    low, high = points.min(axis=0), points.max(axis=0)
+    side = 1.3 * max(high - low) + 2 * max(cell)
+    extent = size if side > max(size) / 2 else np.minimum(side, size)
+    x, y = ((low + high - extent) / 2).clip(0, size - extent)
+    return x, y, x + extent[0], y + extent[1]
+
+
+def _overlay(
+    explanation: Explanation, view: Rectangle, heat: Floats, frame: Rectangle
+) -> Image.Image:
+    """Heat in -1..1, which covers `frame`, over a dim grey copy of the photo."""
+    extent = np.subtract(view[2:], view[:2])
+    size = np.maximum(extent * SIDE / max(extent), 1).round().astype(int)
+
+    def place(values: np.ndarray, covered: Rectangle, border: int) -> np.ndarray:
+        gain = np.subtract(covered[2:], covered[:2]) / values.shape[::-1] * size / extent
+        offset = np.subtract(covered[:2], view[:2]) * size / extent + (gain - 1) / 2
+        matrix = np.column_stack([np.diag(gain), offset])
+        return cv2.warpAffine(values, matrix, size.tolist(), borderMode=border)
+
+    whole = (0, 0, explanation.index.width, explanation.index.height)
+    grey = place(
+        cv2.cvtColor(explanation.picture(), cv2.COLOR_RGB2GRAY), whole, cv2.BORDER_REPLICATE
+    )
+    picture = Image.fromarray(cv2.convertScaleAbs(grey, alpha=0.7)).convert("RGB")
+    steps = place(heat.clip(-1, 1).astype(np.float32), frame, cv2.BORDER_CONSTANT) * 127 + 127.5
+    tint = Image.fromarray(steps.astype(np.uint8))
+    tint.putpalette(PALETTE.tobytes(), "RGBA")
+    tint = tint.convert("RGBA")
+    picture.paste(tint, mask=tint)
+    return picture
+
+
+def _with_legend(
+    picture: Image.Image, title: str, note: str, palette: np.ndarray, ends: tuple[str, str]
+) -> Image.Image:
+    width, top = max(picture.width, MIN_WIDTH), picture.height
+    page = Image.new("RGB", (width, top + LEGEND), BACKGROUND)
+    page.paste(picture, ((width - picture.width) // 2, 0))
+    pen = ImageDraw.Draw(page)
+    pen.text((12, top + 6), title, INK, font(17))
+    pen.text((12, top + 28), note, INK, font(14))
+    left = 20 + round(pen.textlength(ends[0], font(13)))
+    bar = Image.fromarray(palette[None]).resize((220, 10))
+    page.paste(bar, (left, top + 54), bar)
+    pen.text((12, top + 51), ends[0], FAINT, font(13))
+    pen.text((left + bar.width + 8, top + 51), ends[1], FAINT, font(13))
+    return page
