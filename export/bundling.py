@@ -1,0 +1,137 @@
+"""Checkpoint to bundle. Nothing is left at the destination unless it has been verified."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+import torch
+from safetensors.numpy import load_file, save_file
+
+from houghnet.export.fp16 import halve
+from houghnet.export.graphs import Graph, Tensors, graphs_of
+from houghnet.export.int8 import quantise
+from houghnet.export.tracing import to_onnx
+from houghnet.inference.bundle import (
+    CALIBRATION,
+    MANIFEST,
+    REFERENCE,
+    VOTERS,
+    Arrays,
+    Bundle,
+    Manifest,
+    checkpoint_version,
+    file_digest,
+)
+from houghnet.inference.geometry import Fit
+from houghnet.inference.images import decode
+from houghnet.inference.reference import MAPS, check_reference
+from houghnet.inference.runtime import open_runtime
+from houghnet.models.card import CARD, TRAINING_IMAGES, find_card
+from houghnet.models.checkpoint import load_checkpoint
+from houghnet.models.errors import ModelError
+from houghnet.models.names import Precision
+from houghnet.models.network import HoughNet
+from houghnet.models.peaks import Detections
+
+REFERENCE_PHOTO = Path(__file__).with_name("astronaut.jpg")
+"""Eileen Collins, by NASA: public domain."""
+
+
+def export(
+    model: str | Path, out: Path, precision: Precision, report: Callable[[str], None] = print
+) -> Bundle:
+    """Write a bundle to `out`, replacing an older one. `report` is told of each step."""
+    card = find_card(model)
+    if card.with_name(MANIFEST).exists():
+        raise ModelError(f"{model} is already a bundle: export the checkpoint that it came from")
+    if out.exists() and not (out / MANIFEST).exists() and (out.is_file() or any(out.iterdir())):
+        raise ModelError(f"{out} holds something other than a bundle: choose a new folder")
+    if precision == "int8" and not card.with_name(CALIBRATION).exists():
+        raise ModelError(f"int8 needs {card.with_name(CALIBRATION)}, which training writes")
+    version = checkpoint_version(card)
+
+    report("Loading the checkpoint and its trunk (167 MB, fetched once)")
+    network = load_checkpoint(model)
+    graphs = graphs_of(network)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
+        draft = Path(scratch)
+        examples, reference = _run_checkpoint(graphs)
+        if precision == "fp16":
+            halve(network.trunk)
+        for name, graph in graphs.items():
+            report(f"Exporting {name}.onnx")
+            proto = to_onnx(graph, *examples[name])
+            if precision == "int8":
+                proto = quantise(proto, load_file(card.with_name(CALIBRATION)))
+            onnx.save(proto, draft / f"{name}.onnx")
+        save_file(reference, draft / REFERENCE)
+        save_file(_voters(network), draft / VOTERS)
+        files = {file.name: file_digest(file) for file in sorted(draft.iterdir())}
+        manifest = Manifest(version=version, precision=precision, files=files)
+        (draft / MANIFEST).write_text(manifest.model_dump_json(indent=1))
+        shutil.copyfile(card, draft / CARD)
+        if card.with_name(TRAINING_IMAGES).exists():
+            shutil.copyfile(card.with_name(TRAINING_IMAGES), draft / TRAINING_IMAGES)
+
+        report("Checking the graphs against the checkpoint")
+        bundle = Bundle.read(draft)
+        check_reference(bundle, open_runtime(bundle, "cpu").sessions)
+        _publish(draft, out)
+    return Bundle.read(out)
+
+
+@torch.no_grad()
+def _run_checkpoint(
+    graphs: dict[str, Graph],
+) -> tuple[dict[str, tuple[Tensors, list[str]]], Arrays]:
+    """Each graph's example inputs and output names, and the reference to store."""
+    photo = decode(REFERENCE_PHOTO.read_bytes())
+    size = min(graphs["detect"].network.card.sizes)
+    image = torch.from_numpy(Fit.plan(photo.width, photo.height, size).apply(photo.pixels))
+    frames = torch.stack([image, image.roll(24, dims=1), image.roll(24, dims=0)])
+    detected = graphs["detect"](frames)
+    given = {
+        "images": frames[:1],
+        "kept": detected["boxes"][0, :2].contiguous(),
+        "auxiliary": detected["hidden"][None, 1:].contiguous(),
+    }
+    pool = {name: value[:1].contiguous() for name, value in detected.items()} | given
+    examples, reference = {}, {}
+    for name, graph in graphs.items():
+        inputs = {key: pool[key] for key in graph.axes if key in pool}
+        outputs = graph(**inputs)
+        reference |= {f"{name}/in/{key}": given[key] for key in inputs if key in given}
+        reference |= {
+            f"{name}/out/{key}": value.half() if key in MAPS else value
+            for key, value in outputs.items()
+            if key in (*MAPS, *Detections._fields)
+        }
+        examples[name] = ({"images": frames} if name == "detect" else inputs), list(outputs)
+    return examples, {key: np.ascontiguousarray(value) for key, value in reference.items()}
+
+
+@torch.no_grad()
+def _voters(network: HoughNet) -> Arrays:
+    gain = float(network.fusion.gain) if network.fusion else 1.0
+    heads = {"spatial": network.dense, "temporal": network.temporal, "joints": network.keypoints}
+    tables: Arrays = {}
+    for source, head in heads.items():
+        if head is not None:
+            field = head.voting.field
+            weights = head.voting.evidence_weights().numpy() / field.denominators()[:, None]
+            weights *= 1.0 if source == "joints" else gain
+            tables[f"{source}.weights"] = np.ascontiguousarray(weights, np.float32)
+            tables[f"{source}.regions"] = field.grid()
+    return tables
+
+
+def _publish(draft: Path, out: Path) -> None:
+    """Replace only a bundle's own files, and the manifest last: until then, readers refuse it."""
+    out.mkdir(exist_ok=True)
+    for file in sorted(draft.iterdir(), key=lambda file: file.name == MANIFEST):
+        file.chmod(0o644)
+        file.replace(out / file.name)
