@@ -1,0 +1,1 @@
+"""Readers of labelled data. No torch."""

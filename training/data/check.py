@@ -1,0 +1,63 @@
+"""`houghnet data check`: what a data set holds, and all that is wrong with it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from loky import cpu_count
+
+from houghnet.inference.images import read
+from houghnet.inference.overlap import overlapped
+from houghnet.training.data.audit import Audit
+from houghnet.training.data.dataset import Dataset, Sample
+from houghnet.training.data.fingerprints import fingerprint, twins
+from houghnet.training.data.splits import read_splits
+
+
+@dataclass(frozen=True)
+class Check:
+    splits: dict[str, Dataset]
+    """Without the images that cannot be decoded."""
+    audit: Audit
+
+    def counts(self, split: str) -> dict[str, int]:
+        samples = self.splits[split].samples
+        instances = [instance for sample in samples for instance in sample.instances]
+        return {
+            "images": len(samples),
+            "images with no object": sum(not sample.instances for sample in samples),
+            "objects": len(instances),
+            "crowds": sum(instance.crowd for instance in instances),
+            "masks": sum(instance.segmentation is not None for instance in instances),
+            "poses": sum(i.keypoints is not None and bool(i.keypoints.any()) for i in instances),
+        }
+
+    def balance(self, split: str) -> Counter[int]:
+        """Objects by category id."""
+        return Counter(
+            i.category_id for sample in self.splits[split].samples for i in sample.instances
+        )
+
+
+def check(path: Path, track: Callable[[Iterable[Any], int], Iterable[Any]]) -> Check:
+    """Unlike training, which reads only headers at first, this decodes every image."""
+    audit = Audit()
+
+    def mark(sample: Sample) -> tuple[Sample, str | None]:
+        with audit.at(sample.path):
+            return sample, fingerprint(read(sample.path, 128).pixels)
+        return sample, None
+
+    splits, marks = {}, {}
+    for name, data in zip(("train", "val"), read_splits(path, audit), strict=True):
+        if data:
+            marked = track(overlapped(mark, data.samples, cpu_count()), len(data.samples))
+            whole = [(sample, own) for sample, own in marked if own]
+            splits[name] = data.having([sample for sample, _ in whole])
+            marks[name] = [own for _, own in whole]
+    for ours, theirs in twins(marks.get("val", []), marks["train"]).items():
+        val, train = splits["val"].samples[ours], splits["train"].samples[theirs]
+        audit.notes.append(f"{val.path}: it is in both splits, in training as {train.path}")
+    return Check(splits, audit)

@@ -1,0 +1,52 @@
+"""MOTChallenge: a folder for each sequence, with `img1/000001.jpg` and `gt/gt.txt`."""
+
+from pathlib import Path
+
+from houghnet.inference.images import find_files
+from houghnet.models.card import Category
+from houghnet.training.data.audit import Audit, open_sample
+from houghnet.training.data.dataset import Dataset, Sample
+
+PERSON = Category(id=1, name="person")
+LOOK_ALIKES = (2, 7, 8, 12)  # on a vehicle, static, distractor, reflection
+
+
+def sequences(root: Path) -> list[Path]:
+    patterns = ("gt/gt.txt", "*/gt/gt.txt", "train/*/gt/gt.txt")
+    return sorted(file.parents[1] for pattern in patterns for file in root.glob(pattern))
+
+
+def read_mot(root: Path, audit: Audit) -> Dataset:
+    """Pedestrians. What the benchmark does not score becomes a region to ignore."""
+    samples: list[Sample] = []
+    for sequence in sequences(root):
+        frames: dict[int, Sample] = {}
+        for image in find_files(sequence / "img1"):
+            with audit.at(image):
+                number = len(samples) + len(frames) + 1
+                frames[int(image.stem)] = open_sample(number, image, clip=sequence.name)
+        file, others = sequence / "gt" / "gt.txt", 0
+        for number, line in enumerate(file.read_text("utf-8-sig", "replace").splitlines(), 1):
+            if not line.strip():
+                continue
+            with audit.at(place := f"{file}:{number}"):
+                values = [float(word) for word in line.replace(",", " ").split()]
+                if len(values) < 6:
+                    raise ValueError("expected frame, id, left, top, width, height")
+                frame, _, x, y, width, height, scored = [*values, 1][:7]
+                kind = values[7] if len(values) == 9 else 1  # MOT15 has 10 columns, and no classes
+                if frame not in frames:
+                    raise ValueError(f"there is no image for frame {frame:g}")
+                sample = frames[int(frame)]
+                in_sight = x < sample.width and y < sample.height and min(x + width, y + height) > 1
+                if in_sight and kind in (1, *LOOK_ALIKES):
+                    box = x - 1, y - 1, x - 1 + width, y - 1 + height
+                    audit.add(place, sample, PERSON.id, box, crowd=kind != 1 or not scored)
+                else:
+                    others += 1
+        if others:
+            audit.notes.append(
+                f"{file}: skipped {others} rows that are not people or are out of sight"
+            )
+        samples += [frames[number] for number in sorted(frames)]
+    return Dataset((PERSON,), samples)

@@ -1,0 +1,56 @@
+"""What the stages share: views in, the trunk's features and moved labels out."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from houghnet.models.trunk import LEVELS, Features
+from houghnet.training.data.dataset import Instance
+from houghnet.training.loop import Stage
+from houghnet.training.views import View
+
+Views = Callable[[int], Sequence[View]]
+"""An epoch's views."""
+Source = Callable[[Sequence[View]], Features]
+"""The trunk's features of views that share a shape."""
+
+
+class ViewStage(Stage[View]):
+    def __init__(self, network: nn.Module, views: Views, source: Source, dropout: float) -> None:
+        self.network, self.views, self.source, self.dropout = network, views, source, dropout
+
+    def teaches(self, instance: Instance) -> bool:
+        """Whether an object has the label that this stage learns from."""
+        return not instance.crowd
+
+    def instances(self, view: View) -> list[Instance]:
+        return [instance for instance in view.instances if self.teaches(instance)]
+
+    def items(self, epoch: int) -> Sequence[View]:
+        return [view for view in self.views(epoch) if self.count(view)]
+
+    def count(self, item: View) -> int:
+        return len(self.instances(item))
+
+    def shape(self, item: View) -> Hashable:
+        return item.fit.canvas
+
+    def levels(self, views: Sequence[View], seeds: Sequence[int]) -> list[Tensor]:
+        """The three levels, with some of each image's channels hidden."""
+        features = self.source(views)
+        levels = []
+        for number, name in enumerate(LEVELS):
+            maps = features[name]
+            draws = [np.random.default_rng([seed, number]).random(maps.shape[1]) for seed in seeds]
+            kept = torch.from_numpy((np.stack(draws) >= self.dropout) / (1 - self.dropout))
+            levels.append(maps * kept.to(maps)[..., None, None])
+        return levels
+
+    def jittered_boxes(self, view: View, seed: int, amount: float) -> Tensor:
+        """True boxes with each side moved a little, as a detector's would be."""
+        boxes = view.boxes(self.instances(view))
+        size = np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+        noise = np.random.default_rng(seed).normal(0, amount, boxes.shape).clip(-0.25, 0.25)
+        return torch.from_numpy(boxes + noise * size).float()

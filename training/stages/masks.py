@@ -1,0 +1,44 @@
+"""A mask head learns from the objects that have a mask."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from houghnet.models.masks import Masks
+from houghnet.models.regions import crop
+from houghnet.training.data.dataset import Instance
+from houghnet.training.losses import Losses
+from houghnet.training.stages.base import ViewStage
+from houghnet.training.views import View
+
+TRUTH_STRIDE = 2
+
+
+class MaskStage(ViewStage):
+    def teaches(self, instance: Instance) -> bool:
+        return not instance.crowd and instance.segmentation is not None
+
+    def load(self, items: Sequence[View], seeds: Sequence[int]) -> tuple[list[Any], list[Tensor]]:
+        boxes = [self.jittered_boxes(*pair, 0.06) for pair in zip(items, seeds, strict=True)]
+        truth = [
+            torch.from_numpy(view.mask(instance, TRUTH_STRIDE))
+            for view in items
+            for instance in self.instances(view)
+        ]
+        return [*self.levels(items, seeds), boxes], truth
+
+    def losses(self, outputs: Masks, targets: list[Tensor]) -> Losses:
+        side = outputs.logits.shape[-1]
+        truth = torch.cat(
+            [
+                crop(mask[None] / 255, frame[None], TRUTH_STRIDE, (side, side))[0]
+                for mask, frame in zip(targets, outputs.frames, strict=True)
+            ]
+        )
+        entropy = F.binary_cross_entropy_with_logits(outputs.logits, truth, reduction="none")
+        predicted = outputs.logits.sigmoid()
+        dice = 2 * (predicted * truth).sum((1, 2)) / ((predicted + truth).sum((1, 2)) + 1)
+        return {"mask": 2 * entropy.mean((1, 2)).sum(), "dice": (1 - dice).sum()}
