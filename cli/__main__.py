@@ -1,0 +1,3 @@
+from houghnet.cli.main import main
+
+main()

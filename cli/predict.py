@@ -1,0 +1,59 @@
+"""`houghnet predict`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from houghnet.cli.shared import DeviceOption, Model, PrecisionOption, Size, progress
+from houghnet.models.names import DEFAULT_MODEL
+
+
+def predict(
+    sources: Annotated[list[Path], Argument(help="Images, videos and folders of them.")],
+    out: Annotated[Path, Option(help="Run the same command again to resume.")],
+    model: Model = DEFAULT_MODEL,
+    tasks: Annotated[str, Option(help="A comma list of boxes, masks and keypoints.")] = "boxes",
+    threshold: Annotated[
+        float | None, Option(help="By default, the model's best-F1 value.")
+    ] = None,
+    max_detections: int = 100,
+    classes: Annotated[str, Option(help="A comma list of the labels to keep.")] = "",
+    size: Size = None,
+    tile: Annotated[bool, Option(help="Look for small objects in large photos.")] = False,
+    every: Annotated[int, Option(min=1, help="Keep each Nth frame of a video.")] = 1,
+    draw: Annotated[bool, Option(help="Save drawn pictures and videos.")] = True,
+    votes: Annotated[bool, Option(help="Save each image's 5 best detections' vote maps.")] = False,
+    format: Annotated[
+        Literal["jsonl", "coco"], Option(help="coco adds a COCO results file.")
+    ] = "jsonl",
+    device: DeviceOption = "auto",
+    precision: PrecisionOption = None,
+) -> None:
+    """Detect in files, folders and videos. Unreadable files are listed, and the exit code is 1."""
+    from houghnet.inference import Detector
+    from houghnet.inference.folders import FAILURES, Prediction, Source, find_sources
+    from houghnet.inference.options import Options
+
+    chosen = {"tasks": tasks, "threshold": threshold, "max_detections": max_detections}
+    options = Options.parse(
+        chosen | {"classes": classes, "size": size, "tile": tile, "explain": votes}
+    )
+    files = find_sources(sources, out)
+    prediction = Prediction(Detector(model, device, precision), options, out, draw, every)
+    with progress() as bars:
+        bar, shares = bars.add_task("Detecting", total=len(files)), dict[Source, float]()
+
+        def advance(source: Source, share: float) -> None:
+            bars.advance(bar, share - shares.get(source, 0))
+            shares[source] = share
+
+        failures = prediction.run(files, advance)
+    if format == "coco":
+        prediction.write_coco()
+    for name, cause in failures.items():
+        bars.console.print(f"{name}: {cause}")
+    bars.console.print(f"{len(files) - len(failures)} of {len(files)} files are done, in {out}")
+    if failures:
+        bars.console.print(f"The others are listed in {out / FAILURES}")
+        raise Exit(1)

@@ -1,0 +1,33 @@
+"""Options and output that several commands have."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from houghnet.models.names import Device, Precision
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress
+
+Model = Annotated[str, Option(help="A shipped name, a bundle or a checkpoint.")]
+DeviceOption = Annotated[Device, Option(help="auto takes a GPU if there is one.")]
+PrecisionOption = Annotated[
+    Precision | None,
+    Option(help="For a model that is not yet a bundle. By default int8 on a CPU, fp16 on a GPU."),
+]
+Size = Annotated[int | None, Option(help="The long side of the network's input.")]
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """Labels and file names are text, never markup."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def progress(*, disable: bool = False) -> "Progress":
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns = (*Progress.get_default_columns(), TimeElapsedColumn())
+    return Progress(*columns, console=console(stderr=True), refresh_per_second=2, disable=disable)

@@ -1,0 +1,63 @@
+"""Vote maps."""
+
+import re
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Query, Response
+from starlette.exceptions import HTTPException
+
+from houghnet.inference.drawing import encode
+from houghnet.inference.explanation import Explanation
+from houghnet.inference.replies import Votes
+from houghnet.inference.vote_maps import draw_presence, draw_votes
+from houghnet.models.errors import InputError
+from houghnet.models.record import Record
+from houghnet.service.problems import retry_later
+from houghnet.service.state import Service, Shared, authorised
+from houghnet.service.vote_store import VoteStoreError
+
+router = APIRouter(tags=["votes"], dependencies=[Depends(authorised)])
+ID = re.compile(r"([0-9a-f]{32})(?:-([0-9]{1,4}))?")
+PRIVATE = {"Cache-Control": "private, no-store"}
+
+
+class VoteOptions(Record):
+    format: Literal["png", "json"] = "png"
+    keypoint: str | None = None
+    """Explain this joint, not the detection."""
+
+
+@router.get("/votes/{id}", response_model=Votes, responses={200: {"content": {"image/png": {}}}})
+def votes(id: str, options: Annotated[VoteOptions, Query()], service: Shared) -> Response:
+    """A detection's id gives its voters. A reply's id gives the whole presence map."""
+    parsed = ID.fullmatch(id)
+    if not parsed:
+        raise HTTPException(404, "unknown id: use the `id` of a reply or of a detection")
+    explanation = _fetch(service, parsed[1])
+    if parsed[2] is None:
+        if options != VoteOptions():
+            raise InputError("format=json and keypoint need a detection's id, not the reply's")
+        return Response(encode(draw_presence(explanation), "png"), 200, PRIVATE, "image/png")
+    try:
+        target = explanation.target(int(parsed[2]), options.keypoint)
+    except IndexError as error:
+        raise HTTPException(404, f"unknown id: {error}") from None
+    if options.format == "json":
+        return Response(
+            explanation.votes(target).model_dump_json(), 200, PRIVATE, "application/json"
+        )
+    return Response(encode(draw_votes(explanation, target), "png"), 200, PRIVATE, "image/png")
+
+
+def _fetch(service: Service, reply_id: str) -> Explanation:
+    try:
+        stored = service.votes.get(reply_id)
+    except VoteStoreError:
+        raise retry_later(503, "the vote store cannot be reached") from None
+    if stored is None:
+        raise HTTPException(
+            404,
+            "this id has expired, or was never kept: votes are kept for"
+            f" {service.settings.votes_seconds} s, or less if newer ones need the room",
+        )
+    return Explanation.from_bytes(stored)

@@ -1,0 +1,36 @@
+"""Where a reply's explanation waits until somebody asks for a vote map."""
+
+import threading
+from typing import Protocol
+
+from cachetools import TTLCache
+
+
+class VoteStoreError(Exception):
+    """The store cannot be reached, or has no room. Detection goes on without it."""
+
+
+class VoteStore(Protocol):
+    def put(self, reply_id: str, explanation: bytes) -> None: ...
+
+    def get(self, reply_id: str) -> bytes | None: ...
+
+
+class MemoryStore:
+    def __init__(self, seconds: float, budget: int) -> None:
+        self._entries = TTLCache[str, bytes, float](budget, seconds, getsizeof=len)
+        self._lock = threading.Lock()
+
+    def put(self, reply_id: str, explanation: bytes) -> None:
+        if len(explanation) > self._entries.maxsize:
+            raise VoteStoreError("one reply's votes are larger than votes_mb")
+        with self._lock:
+            self._entries[reply_id] = explanation
+
+    def get(self, reply_id: str) -> bytes | None:
+        with self._lock:
+            return self._entries.get(reply_id)
+
+    def expire(self) -> None:
+        with self._lock:
+            self._entries.expire()
