@@ -134,7 +134,10 @@ class Detector:
         findings = self._select(look, options, trace)
         if options.tile:
             for fit, pixels in tiles(photo, self.size(options)):
-                findings += self._select(self._look(fit, pixels, trace), options, trace)
+                tile = self._look(fit, pixels, trace)
+                findings += self._select(tile, options, trace)
+                # The other maps are megabytes, which many tiles should not pile up.
+                tile.outputs = {k: tile.outputs[k] for k in ("priors", "votes", "cells", "hidden")}
             findings = merge(findings, photo)[: options.max_detections]
 
         reply_id = secrets.token_hex(16)
@@ -175,8 +178,6 @@ class Detector:
         if "keypoints" in options.tasks and skeleton:
             jointed = [f for f in findings if categories[f.label].id == skeleton.category_id]
             self._add_part("keypoints", look, jointed, trace)
-        # The rest is several megabytes, which a photo with many tiles should not pile up.
-        look.outputs = {k: v for k, v in look.outputs.items() if not k.startswith("stride")}
         return findings
 
     def _add_part(self, task: str, look: Look, findings: list[Finding], trace: Trace) -> None:

@@ -43,7 +43,7 @@ _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.erro
 
 pillow_heif.register_heif_opener()
 Image.init()
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own check also covers tiles and later frames
 
 
 @dataclass(frozen=True)

@@ -65,23 +65,27 @@ class Scores:
         return +count
 
 
-def score(dataset: Dataset, found: Mapping[int, Sequence[Detection]], task: Task) -> Scores:
-    """Score the detections of each sample id, on the samples that are labelled for `task`."""
+def match(dataset: Dataset, found: Mapping[int, Sequence[Detection]], task: Task) -> COCOeval:
+    """Match the detections of each sample id, on the samples that are labelled for `task`."""
     samples = dataset.labelled_for(task)
-    results = [row for s in samples for row in coco_results(s.id, found[s.id])]
     key = {"boxes": "bbox", "masks": "segmentation", "keypoints": "keypoints"}[task]
-    kept = ("image_id", "category_id", "score", key)
-    results = [{name: row[name] for name in kept} for row in results if key in row]
+    rows = (row for s in samples for row in coco_results(s.id, found[s.id]) if key in row)
+    results = [{k: row[k] for k in ("image_id", "category_id", "score", key)} for row in rows]
     with contextlib.redirect_stdout(io.StringIO()):  # pycocotools talks
         truth = _truth(dataset, samples, task)
         evaluation = COCOeval(truth, truth.loadRes(results) if results else COCO(), KINDS[task])
+        evaluation.params.maxDets = evaluation.params.maxDets[-1:]
         if task == "keypoints" and dataset.skeleton:
             evaluation.params.catIds = [dataset.skeleton.category_id]
             if (joints := len(dataset.skeleton.joints)) != COCO_JOINTS:
                 evaluation.params.kpt_oks_sigmas = np.full(joints, CUSTOM_JOINT_SIGMA)
         evaluation.evaluate()
         evaluation.accumulate()
+    return evaluation
 
+
+def score(dataset: Dataset, found: Mapping[int, Sequence[Detection]], task: Task) -> Scores:
+    evaluation = match(dataset, found, task)
     precision = evaluation.eval["precision"][..., -1]  # [overlaps, recalls, classes, areas]
     names = {category.id: category.name for category in dataset.categories}
     classes, curves, matches = {}, {}, []

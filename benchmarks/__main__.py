@@ -1,0 +1,32 @@
+import os
+import platform
+from pathlib import Path
+
+import typer
+
+from benchmarks import accuracy, devices, features, stress, throughput, video, voters
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (
+    throughput.throughput,
+    features.features,
+    stress.stress,
+    accuracy.accuracy,
+    accuracy.compare,
+    video.video,
+    voters.voters,
+    devices.devices,
+):
+    app.command()(command)
+
+
+@app.callback()
+def hardware() -> None:
+    """Speed and accuracy, side by side."""
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    names = [line.split(": ")[1] for line in info.splitlines() if line.startswith("model name")]
+    flags = [flag for flag in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16") if flag in info]
+    print(f"{names[0] if names else platform.processor()}, {os.cpu_count()} cores,", *flags)
+
+
+app()

@@ -1,0 +1,98 @@
+"""Box AP, and what the votes have to do with it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import load
+from benchmarks.intervals import gain, resampled_ap
+from houghnet.inference import Detector
+from houghnet.inference.geometry import iou
+from houghnet.inference.looks import Look, sigmoid
+from houghnet.inference.options import Options
+from houghnet.inference.overlap import overlapped
+from houghnet.inference.replies import Detection
+from houghnet.inference.trace import Trace
+from houghnet.models.names import DEFAULT_MODEL, Precision
+from houghnet.training.data.dataset import Sample
+from houghnet.training.evaluation import evaluate
+
+CONFIDENT = 0.5
+
+
+def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int8") -> None:
+    """The model on a COCO file, beside itself with its votes zeroed and its trunk's decoder."""
+    dataset, detector = load(data), Detector(model, "cpu", precision)
+    options, sums = Options(threshold=0), {True: [], False: []}
+
+    def variants(sample: Sample) -> dict[str, list[Detection]]:
+        frame = detector.observe(detector.read(sample.path, options, Trace()), options, Trace())
+        found, decoder = {}, _decoder(frame.look) if detector.card.architecture.fusion else None
+        result = detector.conclude(frame, [], options, Trace())
+        assert result.explanation
+        targets = [result.explanation.target(n) for n in range(len(result.detections))]
+        for target, right, own in zip(
+            targets, _right(sample, result.detections), result.detections, strict=True
+        ):
+            if own.score >= CONFIDENT:
+                sums[right].append(target.logit - target.prior)
+        found[model] = result.detections
+        if decoder:
+            priors = sigmoid(np.array([target.prior for target in targets])).tolist()
+            zeroed = zip(result.detections, priors, strict=True)
+            found["votes zeroed"] = [
+                own.model_copy(update={"score": prior}) for own, prior in zeroed
+            ]
+            found["decoder alone"] = decoder
+        return found
+
+    outcomes = list(overlapped(variants, dataset.samples, detector.runtime.capacity))
+    ids = [sample.id for sample in dataset.samples]
+    aps = {
+        k: resampled_ap(dataset, dict(zip(ids, (o[k] for o in outcomes), strict=True)))
+        for k in outcomes[0]
+    }
+    for name, ap in aps.items():
+        print(
+            f"{name:<16}{precision} AP {ap[0]:.2f}",
+            f"the model: {gain(aps[model], ap)}" * (name != model),
+        )
+    for name, own in (
+        ("all", sums[True] + sums[False]),
+        ("right", sums[True]),
+        ("wrong", sums[False]),
+    ):
+        print(
+            f"median sum of votes at a score of {CONFIDENT} or more, {name}: {np.median(own):.2f} of {len(own)}"
+        )
+
+
+def compare(data: Path, first: str, second: str) -> None:
+    """Two models on the same images, with a paired interval for each task."""
+    dataset = load(data)
+    a, b = (evaluate(Detector(model, "cpu"), dataset) for model in (first, second))
+    for task in a.scores.keys() & b.scores.keys():
+        before, after = (resampled_ap(dataset, each.found, task) for each in (a, b))
+        print(f"{task}: {before[0]:.2f} and {after[0]:.2f}, a difference of {gain(after, before)}")
+
+
+def _decoder(look: Look) -> list[Detection]:
+    """DETR's own decoding: each query's best class."""
+    logits = look.outputs["query_logits"][0]
+    chances = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))[:, :-1]
+    boxes = look.fit.boxes_to_original(look.outputs["query_boxes"][0])
+    return [
+        Detection(id="", label="", class_id=own.argmax(), score=own.max(), box=box.tolist())
+        for own, box in zip(chances, boxes, strict=True)
+    ]
+
+
+def _right(sample: Sample, detections: list[Detection]) -> list[bool]:
+    free, verdicts = [instance for instance in sample.instances if not instance.crowd], []
+    for detection in detections:
+        same = [instance for instance in free if instance.category_id == detection.class_id]
+        overlaps = iou(np.array([detection.box]), np.reshape([i.box for i in same], (-1, 4)))[0]
+        verdicts.append(bool(same and overlaps.max() >= 0.5))
+        if verdicts[-1]:
+            free = [instance for instance in free if instance is not same[overlaps.argmax()]]
+    return verdicts

@@ -1,0 +1,67 @@
+"""The default model over HTTP, against its trunk on a usual Python serving stack."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import psutil
+from typer import Option
+
+from benchmarks.common import post_all
+from houghnet.inference.images import find_files
+from tests.servers import Server, answers, free_port, wait_for
+
+
+@contextmanager
+def peer(workers: int) -> Iterator[tuple[str, int]]:
+    port = free_port()
+    command = [sys.executable, "-m", "benchmarks.peer", str(port), str(workers)]
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), 300)
+        yield f"http://127.0.0.1:{port}", process.pid
+    finally:
+        for member in (*process.children(recursive=True), process):
+            member.kill()
+
+
+def throughput(
+    images: Path,
+    clients: Annotated[list[int], Option()] = [1, 4, 32],  # noqa: B006
+    count: int = 32,
+    rounds: int = 3,
+) -> None:
+    """Images a second at a long side of 800. The servers take turns, on new photos each round."""
+    photos = [file.read_bytes() for file in find_files(images)[: count * (rounds + 1)]]
+    with Server("--device", "cpu") as ours, peer(1) as single, peer(2) as double:
+        servers = {
+            "houghnet": (ours.url, ours.process.pid),
+            "peer, 1 worker": single,
+            "peer, 2 workers": double,
+        }
+        for url, _ in servers.values():
+            post_all([(f"{url}/detect", photo) for photo in photos[-8:]], 4)
+        for concurrency in clients:
+            rates: dict[str, list[float]] = {name: [] for name in servers}
+            waits: dict[str, list[float]] = {name: [] for name in servers}
+            for start in range(0, rounds * count, count):
+                for name, (url, _) in servers.items():
+                    requests = [(f"{url}/detect", photo) for photo in photos[start : start + count]]
+                    replies, seconds = post_all(requests, concurrency)
+                    assert {reply.status for reply in replies} == {200}, replies[0]
+                    rates[name].append(len(replies) / seconds)
+                    waits[name] += [1000 * reply.seconds for reply in replies]
+            for name, (_, pid) in servers.items():
+                family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+                memory = sum(member.memory_full_info().pss for member in family) / 1e9
+                p50, p99 = np.quantile(waits[name], [0.5, 0.99])
+                ratios = np.divide(rates["houghnet"], rates[name])
+                print(
+                    f"{concurrency:>2} clients  {name:<16}{np.median(rates[name]):5.2f} images/s"
+                    f"  p50 {p50:5.0f} ms  p99 {p99:5.0f} ms  {memory:.2f} GB"
+                    f"  ours is {np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})"
+                )

@@ -1,0 +1,82 @@
+"""Photos, clips and small helpers that many tests use."""
+
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+COFFEE, CAT = (ROOT / "tests" / "photos" / name for name in ("coffee.jpg", "cat.jpg"))
+ASTRONAUT = ROOT / "export" / "astronaut.jpg"
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference data")
+needs_gpu = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="needs a GPU")
+needs_no_gpu = pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has a GPU")
+
+
+def houghnet(*arguments, **options):
+    command = [sys.executable, "-m", "houghnet.cli", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def encoded(image, file_format="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, file_format, **options)
+    return buffer.getvalue()
+
+
+def stored_with_orientation(image, orientation, file_format="PNG"):
+    """A file whose pixels are turned, and whose EXIF turns them back."""
+    turn = Image.Transpose
+    undo = [None, turn.FLIP_LEFT_RIGHT, turn.ROTATE_180, turn.FLIP_TOP_BOTTOM, turn.TRANSPOSE]
+    undo += [turn.ROTATE_90, turn.TRANSVERSE, turn.ROTATE_270]
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = image if orientation == 1 else image.transpose(undo[orientation - 1])
+    return encoded(stored, file_format, exif=exif, lossless=True)
+
+
+def panning(path, count, step=4):
+    """Frames of a camera that slides over a photo."""
+    image = Image.open(path)
+    return [
+        image.crop((i * step, 0, image.width - (count - i) * step, image.height))
+        for i in range(count)
+    ]
+
+
+def clip(frames, *, rotation=0, container="mp4", codec="libx264"):
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", container) as file:
+        video = file.add_stream(codec, 10)
+        video.width, video.height = frames[0].size
+        if rotation:
+            video.set_display_rotation(rotation)
+        for frame in frames:
+            file.mux(video.encode(av.VideoFrame.from_ndarray(np.asarray(frame))))
+        file.mux(video.encode(None))
+    return buffer.getvalue()
+
+
+def box_iou(a, b):
+    shared = np.prod((np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(0))
+    return shared / (
+        np.prod(np.subtract(a[2:], a[:2])) + np.prod(np.subtract(b[2:], b[:2])) - shared
+    )
+
+
+def essence(detections):
+    """Detections, as JSON or as objects, without the ids that differ between replies."""
+    rows = [
+        d if isinstance(d, dict) else d.model_dump(mode="json", exclude_none=True)
+        for d in detections
+    ]
+    return [
+        {key: value for key, value in row.items() if key not in ("id", "votes_url")} for row in rows
+    ]

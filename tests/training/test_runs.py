@@ -1,0 +1,135 @@
+import json
+import os
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from rich.progress import Progress
+from safetensors.torch import load_file
+
+from houghnet.models.checkpoint import load_checkpoint
+from houghnet.models.errors import DataError
+from houghnet.training.pipeline import Training
+from tests.servers import Server, free_port, wait_for
+from tests.support import houghnet
+from tests.training.sets import JOINTS, write_coco
+
+TRAINER = Path(__file__).with_name("trainer.py")
+TINY = 'name = "tiny"\nsize = 160\nviews = 2\n[boxes]\nepochs = 6\n'
+EXACT = os.environ | {"ACCELERATE_MIXED_PRECISION": "no", "OMP_NUM_THREADS": "1"}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_coco(tmp_path_factory.mktemp("data"), 11)
+
+
+def start(data, out, launcher=(), **options):
+    (recipe := out.with_suffix(".toml")).write_text(TINY)
+    return subprocess.Popen(
+        [sys.executable, *launcher, TRAINER, data, out, recipe], env=EXACT, **options
+    )
+
+
+def weights(run):
+    return load_file(run / "last" / "dense.safetensors")
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(data, tmp_path_factory):
+    run = tmp_path_factory.mktemp("runs") / "plain"
+    assert start(data, run).wait() == 0
+    return run
+
+
+def test_a_run_that_is_killed_and_then_runs_out_of_disk_ends_the_same(
+    data, uninterrupted, tmp_path
+):
+    run = tmp_path / "run"
+    process, state = start(data, run), run / "state" / "boxes.pt"
+    wait_for(state.exists, 300)
+    process.kill()
+    process.wait()
+    assert not (run / "card.json").exists()
+
+    saved = state.read_bytes()
+    cap = (len(saved) // 2,) * 2
+    full = start(data, run, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, cap))
+    assert (full.wait(), state.read_bytes() == saved) == (1, True)
+
+    assert start(data, run).wait() == 0
+    torch.testing.assert_close(weights(run), weights(uninterrupted), rtol=0, atol=0)
+
+
+def test_two_processes_match_one(data, uninterrupted, tmp_path):
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
+    assert start(data, tmp_path / "run", torchrun).wait() == 0
+    one, two = (
+        weights(run)["hidden.0.weight"].float() for run in (uninterrupted, tmp_path / "run")
+    )
+    learnt = one - load_checkpoint("coco-votes").dense.hidden[0].weight
+    assert (one - two).norm() < 0.05 * learnt.norm()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "cause"),
+    [
+        ("seed = 1\n" + TINY, "a run of another recipe"),
+        (TINY + "epoch = 3", "boxes.epoch: unknown name"),
+        ('[architecture]\nmasks = "region"', "the data has none"),
+    ],
+)
+def test_a_bad_or_changed_recipe_touches_nothing(data, uninterrupted, tmp_path, recipe, cause):
+    (tmp_path / "recipe.toml").write_text(recipe)
+    before = (uninterrupted / "recipe.toml").read_bytes()
+    with pytest.raises(DataError, match=cause):
+        Training(data, uninterrupted, str(tmp_path / "recipe.toml"), None, Progress(disable=True))
+    assert (uninterrupted / "recipe.toml").read_bytes() == before
+
+
+def test_own_classes_masks_and_skeleton_from_training_to_serving(tmp_path):
+    data, run = write_coco(tmp_path, 21, parts=True), tmp_path / "mine"
+    recipe = "size = 192\nviews = 2\n" + "".join(
+        f"[{stage}]\nepochs = 10\nlearning_rate = 1e-3\n"
+        for stage in ("boxes", "masks", "keypoints")
+    )
+    (tmp_path / "recipe.toml").write_text(recipe)
+    trained = houghnet("train", "--data", data, "--out", run, "--recipe", tmp_path / "recipe.toml")
+    assert trained.returncode == 0, trained.stderr
+    assert "Holding out 4 of the images" in trained.stderr
+    assert "also chose the model's checkpoint" in (run / "report" / "metrics.json").read_text()
+
+    fresh = write_coco(tmp_path, 9, "fresh", seed=1, parts=True)
+    figures = json.loads(houghnet("eval", "--model", run, "--data", fresh, "--json").stdout)
+    assert {task: own["ap50"] > 0.7 for task, own in figures.items()} == dict.fromkeys(
+        ["boxes", "masks", "keypoints"], True
+    )
+    assert "training set" in houghnet("eval", "--model", run, "--data", data).stderr
+
+    with Server("--model", run) as server:
+        found = server.detect(tmp_path / "fresh" / "0.png", tasks="keypoints").json()["detections"]
+    assert sorted((row["class_id"], row["label"]) for row in found) == [
+        (7, "kitten"),
+        (90, "pilot"),
+    ]
+    assert [joint["name"] for row in found for joint in row.get("keypoints", [])] == JOINTS
+
+
+def test_full_training_with_the_papers_heads_learns_and_exports(tmp_path):
+    data, run = write_coco(tmp_path, 11, parts=True), tmp_path / "run"
+    (tmp_path / "recipe.toml").write_text(
+        'size = 192\nviews = 1\nobjective = "paper"\nboxes.epochs = 8\nmasks.epochs = 30\n'
+        "keypoints = { epochs = 40, learning_rate = 2e-3 }\n"
+        'architecture = { tuned_trunk = true, masks = "prototype", keypoints = "bottom-up" }'
+    )
+    trained = houghnet("train", "--data", data, "--out", run, "--recipe", tmp_path / "recipe.toml")
+    assert trained.returncode == 0, trained.stderr
+    figures = json.loads(houghnet("eval", "--model", run, "--data", data, "--json").stdout)
+    assert [figures[task]["ap50"] > 0.5 for task in ("boxes", "masks", "keypoints")] == [True] * 3
+    ours, theirs = (
+        load_checkpoint(m).trunk.borrowed.input_projection.weight for m in (run, "coco-votes")
+    )
+    assert not torch.equal(ours, theirs)

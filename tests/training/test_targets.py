@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+import torch
+from accelerate import Accelerator
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from houghnet.models.boxes import cell_centres
+from houghnet.models.dense import DenseHead
+from houghnet.models.vote_field import COARSE
+from houghnet.training.data.audit import Audit, skeleton_of
+from houghnet.training.data.coco import read_coco
+from houghnet.training.data.dataset import Instance, Sample
+from houghnet.training.features import CachedFeatures, LiveFeatures
+from houghnet.training.losses import dense_losses, extent_losses, penalty_reduced_focal
+from houghnet.training.targets import Objects, assign_aligned, assign_centres, gaussian_radius
+from houghnet.training.views import View, draw_view
+from tests.training.sets import write_coco
+
+POINTS = cell_centres(torch.zeros(10, 12), 16)
+
+
+def test_the_papers_targets_and_focal_loss_by_hand():
+    assert gaussian_radius(torch.tensor([[100.0, 100], [3, 3]])).tolist() == [27, 0]
+    boxes = torch.tensor([[8.0, 8, 136, 136]])  # 8 cells wide, so a radius of 2
+    target = assign_centres(boxes, torch.tensor([1]), POINTS, 16, classes=2)
+    heat = target.presence[:, 1].reshape(10, 12)
+    assert target.cells.tolist() == [4 * 12 + 4]
+    assert heat[4, 4:8].tolist() == pytest.approx([1, np.exp(-0.72), np.exp(-2.88), 0])
+    losses = penalty_reduced_focal(torch.zeros(3), torch.tensor([1, 0.5, 0]))
+    assert (losses / np.log(2)).tolist() == pytest.approx([0.25, 0.25 / 16, 0.25])
+
+
+def test_aligned_targets_ask_the_best_cell_for_its_iou_and_miss_no_tiny_object():
+    boxes = torch.tensor([[8.0, 8, 136, 136], [161, 1, 164, 4]])
+    predicted = torch.tensor([8.0, 8, 136, 72]).expand(len(POINTS), 4)
+    target = assign_aligned(boxes, torch.tensor([0, 1]), POINTS, 16, torch.zeros(120, 2), predicted)
+    assert (target.presence[:, 0].argmax(), target.presence.max()) == (52, pytest.approx(0.5))
+    assert target.weights[target.boxes[:, 0] == 161].sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("objective", ["aligned", "paper"])
+def test_no_objects_give_a_finite_loss_and_a_crowd_gives_less(objective):
+    head = DenseHead((4, 4, 4), 16, 1, COARSE)
+    maps = head(*(torch.randn(1, 4, side, side) for side in (8, 4, 2)))
+
+    def loss(*crowds):
+        labels = torch.zeros(len(crowds), dtype=torch.long)
+        objects = [Objects(torch.tensor(crowds).reshape(-1, 4), labels, labels == 0)]
+        losses = dense_losses(maps.votes, maps.boxes, objects, 16, objective)
+        return sum((losses | extent_losses(maps.extents, POINTS[:4], objects)).values())
+
+    assert loss([0.0, 0, 32, 64]).item() == pytest.approx(loss().item() / 2)
+    loss().backward()
+    assert all(
+        parameter.grad.isfinite().all()
+        for parameter in head.parameters()
+        if parameter.grad is not None
+    )
+
+
+@pytest.fixture(scope="module")
+def square(tmp_path_factory):
+    pixels = np.zeros((211, 333, 3), np.uint8)
+    pixels[80:130, 120:180] = 255
+    Image.fromarray(pixels).save(path := tmp_path_factory.mktemp("square") / "square.png")
+    joints = np.array([[120, 80, 2], [180, 130, 1]], np.float32)
+    polygon = [[120, 80, 180, 80, 180, 130, 120, 130]]
+    return Sample(
+        1, path, 333, 211, [Instance(1, (120, 80, 180, 130), 3000, False, polygon, joints)]
+    )
+
+
+@given(st.booleans(), st.floats(0.7, 1.4), st.floats(-0.1, 0.1), st.sampled_from([256, 512]))
+def test_pixels_boxes_masks_and_joints_move_together(square, flip, zoom, shift, size):
+    def bounds(inside):
+        places = np.argwhere(inside)[:, ::-1]
+        return np.concatenate([places.min(axis=0), places.max(axis=0) + 1])
+
+    view = View(square, size, flip, zoom, (shift, -shift))
+    ((x1, y1, x2, y2),) = boxes = view.boxes(view.instances)
+    np.testing.assert_allclose(bounds(view.render()[..., 0] > 140), boxes[0], atol=1)
+    np.testing.assert_allclose(
+        2 * bounds(view.mask(square.instances[0], 2) > 127), boxes[0], atol=2
+    )
+    # A mirror swaps the two, so that "left" is on the left again.
+    expected = [[x1, y2, 1], [x2, y1, 2]] if flip else [[x1, y1, 2], [x2, y2, 1]]
+    np.testing.assert_allclose(
+        view.keypoints(view.instances, skeleton_of(1, ["left", "right"]))[0], expected
+    )
+
+
+def test_the_cache_notices_a_changed_file_view_or_trunk(tmp_path):
+    class Trunk(torch.nn.Conv2d):
+        def forward(self, images):
+            maps = super().forward(images.permute(0, 3, 1, 2).float())
+            return {"stride8": maps, "stride16": maps, "stride32": maps}
+
+    sample = read_coco(write_coco(tmp_path, 2), Audit()).samples[0]
+    live, view = (
+        LiveFeatures(Trunk(3, 4, 8, 8), Accelerator(cpu=True)),
+        draw_view(sample, 0, [160], 0),
+    )
+    cache = CachedFeatures(live, tmp_path / "cache")
+    torch.testing.assert_close(cache([view]), live([view]), atol=2, rtol=0.02)
+    assert cache.has(view)
+    assert not cache.has(draw_view(sample, 2, [160], 0))
+    assert not CachedFeatures(
+        LiveFeatures(Trunk(3, 4, 8, 8), Accelerator(cpu=True)), tmp_path / "cache"
+    ).has(view)
+    Image.new("RGB", (160, 120)).save(sample.path)
+    assert not cache.has(view)

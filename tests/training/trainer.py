@@ -1,0 +1,12 @@
+"""`houghnet train` without its export and report, for tests that compare weights."""
+
+import sys
+from pathlib import Path
+
+from rich.progress import Progress
+
+from houghnet.training.pipeline import Training
+
+if __name__ == "__main__":
+    data, out, recipe = sys.argv[1:]
+    Training(Path(data), Path(out), recipe, None, Progress(disable=True)).run()
