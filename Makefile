@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint requirements/constraints.txt
 
-.PHONY: serve test lint benchmark gpu-check
+.PHONY: serve test lint benchmark gpu-check shipped
 
 serve: .venv/.installed
 	exec $(BIN)/houghnet serve $(ARGS)
@@ -26,6 +26,13 @@ benchmark: .venv/.dev
 gpu-check: .venv/.dev
 	$(PIP) --editable '.[gpu]'
 	$(BIN)/python -m benchmarks devices $(ARGS)
+
+# make shipped DATA=path/to/train.json
+shipped: .venv/.installed
+	$(BIN)/houghnet train --recipe coco --data $(DATA) --out runs/coco
+	cp runs/coco/*.safetensors runs/coco/training_images.tsv models/shipped/
+	cp runs/coco/card.json models/shipped/coco-hybrid.json
+	cp runs/coco/card-without-fusion.json models/shipped/coco-votes.json
 
 .venv/.installed: pyproject.toml requirements/serve.txt requirements/train.txt requirements/constraints.txt
 	$(PYTHON) -m venv .venv

@@ -62,9 +62,7 @@ def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int
         ("right", sums[True]),
         ("wrong", sums[False]),
     ):
-        print(
-            f"median sum of votes at a score of {CONFIDENT} or more, {name}: {np.median(own):.2f} of {len(own)}"
-        )
+        print(f"{len(own)} confident detections, {name}: median sum of votes {np.median(own):.2f}")
 
 
 def compare(data: Path, first: str, second: str) -> None:

@@ -59,7 +59,8 @@ def devices(data: Path | None = None, model: str = DEFAULT_MODEL) -> None:
             else ""
         )
         print(
-            f"{device:<9}{precision}  IoU {overlap:.4f}  score error {error:.4f}  {rate:6.1f} images/s{ap}"
+            f"{device:<9}{precision}  IoU {overlap:.4f}  score error {error:.4f}",
+            f"{rate:6.1f} images/s{ap}",
         )
     raise Exit(failed)
 

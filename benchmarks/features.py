@@ -1,8 +1,6 @@
 """What each feature costs, as a ratio to plain boxes on the same photos."""
 
 import json
-import subprocess
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -67,15 +65,13 @@ def features(images: Path, count: int = 20) -> None:
                 infer = post("/detect", image=data)["timing_ms"]["infer"]
                 added[name].append(1000 * (time.perf_counter() - start) - infer)
         for name, own in times.items():
-            print(
-                f"{name:<26}{np.median(own):7.0f} ms {np.median(np.divide(own, times['boxes'])):6.2f}x"
-            )
+            ratio = np.median(np.divide(own, times["boxes"]))
+            print(f"{name:<26}{np.median(own):7.0f} ms {ratio:6.2f}x")
         for name, own in added.items():
             print(f"the service adds {np.median(own):.1f} ms to the engine for {name}")
 
-        print(
-            f"tiles of 12 megapixels: {milliseconds(partial(post, '/detect?tile=true', image=large)):.0f} ms"
-        )
+        tiled = milliseconds(partial(post, "/detect?tile=true", image=large))
+        print(f"tiles of 12 megapixels: {tiled:.0f} ms")
         video, start = (
             clip([frame.resize((960, 540)) for frame in panning(files[0], 40, 1)]),
             time.perf_counter(),
@@ -83,7 +79,4 @@ def features(images: Path, count: int = 20) -> None:
         *lines, last = server.post("/video/clip", content=video).text.splitlines()
         assert json.loads(last) == {"done": True}
         print(f"a 960x540 clip: {len(lines) / (time.perf_counter() - start):.1f} frames/s")
-    bare = milliseconds(partial(subprocess.run, [sys.executable, "-c", ""]))
-    print(
-        f"houghnet --help: {milliseconds(partial(houghnet, '--help')):.0f} ms, of which Python {bare:.0f}"
-    )
+    print(f"houghnet --help: {milliseconds(partial(houghnet, '--help')):.0f} ms")

@@ -1,4 +1,4 @@
-"""Paired bootstrap intervals: both sides of a comparison are scored on the same resampled images."""
+"""Paired bootstrap intervals: both sides are scored on the same resampled images."""
 
 from collections.abc import Mapping, Sequence
 

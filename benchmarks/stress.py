@@ -53,7 +53,8 @@ def stress(images: Path, soak: int = 3000) -> None:
                 replies, seconds = post_all([(f"{server.url}/detect", data)] * 20, 20)
             print(
                 f"20 uploads of 100 megapixels, {kind} of {len(data) / 1e6:.0f} MB:"
-                f" {dict(Counter(r.status for r in replies))} in {seconds:.0f} s, peak {max(memory):.2f} GB"
+                f" {dict(Counter(r.status for r in replies))} in {seconds:.0f} s,"
+                f" peak {max(memory):.2f} GB"
             )
 
 
@@ -68,8 +69,8 @@ def _overload(server: Server, photos: list[bytes]) -> None:
             replies, seconds = post_all(requests * repeats, clients)
         outcomes = Counter(f"{r.status}{' with Retry-After' * r.retry_after}" for r in replies)
         print(
-            f"{clients} clients: goodput {outcomes['200'] / seconds:.2f} images/s, {dict(outcomes)},"
-            f" health p95 {np.quantile(waits, 0.95):.0f} ms"
+            f"{clients} clients: goodput {outcomes['200'] / seconds:.2f} images/s,"
+            f" {dict(outcomes)}, health p95 {np.quantile(waits, 0.95):.0f} ms"
         )
 
 

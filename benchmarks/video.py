@@ -58,9 +58,7 @@ def video(
             )
             for h in (False, True)
         )
-        print(
-            f"{condition:<14} AP {alone[0]:.2f} alone, {helped[0]:.2f} helped: {gain(helped, alone)}"
-        )
+        print(f"{condition:<14} AP {alone[0]:.2f}, helped {helped[0]:.2f}: {gain(helped, alone)}")
 
 
 def _conditions(pixels: np.ndarray, sample: Sample) -> dict[str, np.ndarray]:

@@ -14,7 +14,7 @@ CELL = 16
 
 
 def voters(images: Path, model: str = DEFAULT_MODEL, count: int = 120, top: int = 10) -> None:
-    """Grey out each photo's best detection's `top` voters, or the same cells turned about its centre.
+    """Grey out the best detection's `top` voters, or the same cells turned about its centre.
 
     A turn by a random angle keeps their number, their layout and each one's distance.
     """
@@ -58,9 +58,6 @@ def voters(images: Path, model: str = DEFAULT_MODEL, count: int = 120, top: int 
     differences = pairs[:, 0] - pairs[:, 1]
     means = np.random.default_rng(0).choice(differences, (2000, len(differences))).mean(axis=1)
     low, high = np.quantile(means, [0.025, 0.975])
-    print(
-        f"{len(pairs)} detections. Their votes fall by {pairs[:, 0].mean():.3f} with the top voters hidden,"
-    )
-    print(
-        f"and by {pairs[:, 1].mean():.3f} at random: {differences.mean():+.3f} ({low:+.3f} to {high:+.3f})"
-    )
+    strongest, turned = pairs.mean(axis=0)
+    print(f"the votes of {len(pairs)} detections fall by {strongest:.3f}, at random {turned:.3f}:")
+    print(f"{strongest - turned:+.3f} (95% interval {low:+.3f} to {high:+.3f})")

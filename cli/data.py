@@ -32,9 +32,8 @@ def check(
         )
     say, train = console().print, result.splits["train"]
 
-    counts, balances = (
-        [count(split) for split in result.splits] for count in (result.counts, result.balance)
-    )
+    counts = [result.counts(split) for split in result.splits]
+    balances = [result.balance(split) for split in result.splits]
     totals, classes = Table("", *result.splits, box=None), Table("class", *result.splits, box=None)
     for name in counts[0]:
         totals.add_row(name, *(str(own[name]) for own in counts))

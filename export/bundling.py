@@ -100,7 +100,8 @@ def _run_checkpoint(
         "auxiliary": detected["hidden"][None, 1:].contiguous(),
     }
     pool = {name: value[:1].contiguous() for name, value in detected.items()} | given
-    examples, reference = {}, {}
+    examples = {}
+    reference: Tensors = {}
     for name, graph in graphs.items():
         inputs = {key: pool[key] for key in graph.axes if key in pool}
         outputs = graph(**inputs)

@@ -122,7 +122,7 @@ def detect_clip(
     frames = clip.frames(detector.size(options), every)
     return (
         (frame, stream.advance(observed, options, own))
-        for frame, observed, own in overlapped(observe, frames, detector.runtime.capacity)
+        for frame, observed, own in overlapped(observe, frames, detector.runtime.capacity + 1)
     )
 
 

@@ -1,19 +1,23 @@
 """The CPU runtime: OpenVINO."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from queue import LifoQueue
 
 from loky import cpu_count
 
 from houghnet.inference.bundle import Arrays, Bundle
-from houghnet.inference.runtime import Runtime, Session
+from houghnet.inference.runtime import Runtime
 
 # Importing OpenVINO's model converter, which we do not use, sends usage statistics.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
 import openvino  # noqa: E402
 
-MAX_STREAMS = 8
+# One image keeps a few threads busy, so they share it: the same throughput, at less latency.
+THREADS_A_STREAM = 4
+MAX_BATCH = 2  # a larger one costs memory and gains nothing
 
 
 class CpuSession:
@@ -41,9 +45,9 @@ class CpuSession:
 
 
 def open_cpu(bundle: Bundle) -> Runtime:
-    core, threads = openvino.Core(), cpu_count()
-    streams = min(threads, MAX_STREAMS)
-    sessions: dict[str, Session] = {
-        name: CpuSession(core, graph, threads, streams) for name, graph in bundle.graphs.items()
-    }
-    return Runtime("cpu", sessions, workers=streams, max_batch=1)
+    core, threads = openvino.Core(), cpu_count()  # which follows affinity and cgroup quotas
+    streams = max(1, threads // THREADS_A_STREAM)
+    with ThreadPoolExecutor() as pool:
+        opening = partial(CpuSession, core, threads=threads, streams=streams)
+        sessions = dict(zip(bundle.graphs, pool.map(opening, bundle.graphs.values()), strict=True))
+    return Runtime("cpu", sessions, workers=streams, max_batch=MAX_BATCH)

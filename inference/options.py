@@ -19,9 +19,9 @@ def _split(value: Any) -> Any:
 class Options(Record):
     tasks: Annotated[tuple[Task, ...], BeforeValidator(_split)] = ("boxes",)
     """A comma list. Boxes always come, and a task that is not asked for costs nothing."""
-    threshold: float | None = Field(None, ge=0, le=1)
+    threshold: float | None = Field(default=None, ge=0, le=1)
     """The lowest score returned. By default, the model's own best-F1 value."""
-    max_detections: int = Field(100, ge=1, le=1000)
+    max_detections: int = Field(default=100, ge=1, le=1000)
     """One pass finds at most 100. Tiles can find more."""
     classes: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
     """A comma list of the labels to keep. By default, all."""

@@ -30,7 +30,7 @@ def check_reference(bundle: Bundle, sessions: Mapping[str, Session]) -> None:
         for what, error in _errors(outputs, _under(stored, f"{name}/out/")).items():
             if not error <= tolerance:
                 raise ModelError(
-                    f"{name}.onnx of {bundle.card.name} does not give its checkpoint's results here:"
+                    f"{name}.onnx of {bundle.card.name} does not give its checkpoint's results:"
                     f" the error of {what} is {error:.3g}, and {tolerance} is allowed"
                 )
 

@@ -1,7 +1,7 @@
 """The small interface between a bundle's graphs and whatever runs them."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ Session = Callable[[Arrays], Arrays]
 @dataclass(frozen=True)
 class Runtime:
     device: Device
-    sessions: dict[str, Session]
+    sessions: Mapping[str, Session]
     workers: int
     """How many batches are best run at once."""
     max_batch: int

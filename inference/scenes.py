@@ -7,7 +7,7 @@ from houghnet.inference.geometry import Floats, resize
 from houghnet.inference.images import Pixels
 
 SIDE, SLACK = 40, 3
-SAME_SCENE = 0.35
+SAME_SCENE = 0.4
 
 
 def outline(pixels: Pixels) -> Floats:

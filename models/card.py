@@ -77,7 +77,7 @@ class Card(Record):
     sizes: tuple[PositiveInt, ...] = (384, 512, 640, 800)
     """The long sides that a request may choose."""
     size: PositiveInt = 800
-    threshold: float = Field(0.5, ge=0, le=1)
+    threshold: float = Field(default=0.5, ge=0, le=1)
     """The score with the best F1 on validation images."""
 
     @model_validator(mode="after")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from houghnet.models.boxes import cell_centres, centres, iou, sizes, take
 from houghnet.models.geometry import STRIDE
-from houghnet.models.peaks import DETECTIONS, SUPPRESSED, Detections, rivals
+from houghnet.models.peaks import DETECTIONS, SUPPRESSED, Detections, consensus, rivals
 
 PEAKS = 50
 COVERED_IOU = 0.7
@@ -21,7 +21,7 @@ class Candidates(NamedTuple):
     detections: Detections
     """With the decoder's own log-odds as the prior, and the votes at a gain of 1."""
     dense_boxes: Tensor
-    """[B, K, 4]: the box of each row's cell."""
+    """[B, K, 4]: each row's box as the dense branch sees it."""
     cues: Tensor
     """[B, K, CUES]: what the decoder and the boxes say of each row. The votes are not one."""
 
@@ -54,7 +54,7 @@ class Fusion(nn.Module):
         """Make every logit `slope * logit + shift`."""
         last = self.prior.get_submodule("2")
         for parameter in (self.gain, self.deference, *last.parameters()):
-            parameter *= slope
+            parameter.mul_(slope)
         last.get_parameter("bias").add_(shift)
 
     def candidates(
@@ -94,7 +94,9 @@ class Fusion(nn.Module):
         joined = Detections(*(torch.cat(pair, 1) for pair in zip(from_queries, peaks, strict=True)))
         is_peak = torch.cat([torch.zeros_like(heard), torch.ones_like(peak_chance)], dim=1)
         rivalry = rivals(joined)
-        own_boxes = take(dense_boxes, joined.cells)
+        logits = received + prior[labels][..., None]
+        seen = consensus(take(dense_boxes, cells), agreement, logits, dense_boxes)
+        own_boxes = torch.cat([seen, peaks.boxes], dim=1)
         cues = [
             odds / 4,
             chance,

@@ -2,12 +2,13 @@
 
 from torch import Tensor, nn
 
+from houghnet.models.boxes import iou, take
 from houghnet.models.card import Card
 from houghnet.models.dense import DenseHead
 from houghnet.models.fusion import PEAKS, Candidates, Fusion
 from houghnet.models.keypoints import BottomUpKeypoints, JointHead, RegionKeypoints
 from houghnet.models.masks import PrototypeMasks, RegionMasks
-from houghnet.models.peaks import DETECTIONS, Detections, drop_duplicates, find_peaks
+from houghnet.models.peaks import DETECTIONS, Detections, consensus, drop_duplicates, find_peaks
 from houghnet.models.temporal import TemporalHead
 from houghnet.models.trunk import DetrTrunk
 
@@ -49,4 +50,7 @@ class HoughNet(nn.Module):
 
     def _peaks(self, votes: Tensor, boxes: Tensor, count: int) -> Detections:
         peaks = find_peaks(votes, self.dense.prior, boxes, count * 3 // 2)
-        return drop_duplicates(peaks).best(count)
+        peaks = drop_duplicates(peaks).best(count)
+        logits = take(self.dense.logits(votes).flatten(2), peaks.labels)
+        overlaps = iou(peaks.boxes[:, :, None], boxes[:, None])
+        return peaks._replace(boxes=consensus(peaks.boxes, overlaps, logits, boxes))

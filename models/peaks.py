@@ -63,3 +63,12 @@ def drop_duplicates(detections: Detections) -> Detections:
     """A large object can have several peaks: keep the best of those whose boxes agree."""
     duplicate = rivals(detections) > DUPLICATE_IOU
     return detections._replace(priors=torch.where(duplicate, SUPPRESSED, detections.priors))
+
+
+def consensus(boxes: Tensor, overlaps: Tensor, logits: Tensor, dense_boxes: Tensor) -> Tensor:
+    """Average each of boxes [B, K, 4] over the cells that see the same, by how sure each is.
+
+    `overlaps` and `logits` are [B, K, cells]. A box that no cell sees stays.
+    """
+    weights = logits.sigmoid() * (overlaps > DUPLICATE_IOU)
+    return (weights @ dense_boxes + 1e-9 * boxes) / (weights.sum(dim=-1, keepdim=True) + 1e-9)

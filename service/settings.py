@@ -23,7 +23,7 @@ class Settings(BaseSettings):
     """Shipped names, bundles or checkpoints. The first is the default."""
     host: str = "127.0.0.1"
     """The address to listen on. Set an API key before you open it to a network."""
-    port: int = Field(8000, ge=0, le=65535)
+    port: int = Field(default=8000, ge=0, le=65535)
     """The port to listen on."""
     device: Device = "auto"
     """auto takes a GPU if there is one. Any other choice that is missing stops start-up."""

@@ -14,7 +14,7 @@ OVERHEAD = 10_000
 
 class StreamTable:
     def __init__(self, seconds: float, budget: int) -> None:
-        self._streams = TTLCache[tuple[str, str], Stream, float](
+        self._streams: TTLCache[tuple[str, str], Stream] = TTLCache(
             budget, seconds, getsizeof=lambda stream: min(stream.nbytes + OVERHEAD, budget)
         )
         self._lock = threading.Lock()

@@ -1,5 +1,6 @@
 """Where a reply's explanation waits until somebody asks for a vote map."""
 
+import sys
 import threading
 from typing import Protocol
 
@@ -18,11 +19,11 @@ class VoteStore(Protocol):
 
 class MemoryStore:
     def __init__(self, seconds: float, budget: int) -> None:
-        self._entries = TTLCache[str, bytes, float](budget, seconds, getsizeof=len)
+        self._entries: TTLCache[str, bytes] = TTLCache(budget, seconds, getsizeof=sys.getsizeof)
         self._lock = threading.Lock()
 
     def put(self, reply_id: str, explanation: bytes) -> None:
-        if len(explanation) > self._entries.maxsize:
+        if sys.getsizeof(explanation) > self._entries.maxsize:
             raise VoteStoreError("one reply's votes are larger than votes_mb")
         with self._lock:
             self._entries[reply_id] = explanation

@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import av
@@ -72,11 +73,21 @@ def box_iou(a, b):
 
 
 def essence(detections):
-    """Detections, as JSON or as objects, without the ids that differ between replies."""
-    rows = [
-        d if isinstance(d, dict) else d.model_dump(mode="json", exclude_none=True)
-        for d in detections
-    ]
-    return [
-        {key: value for key, value in row.items() if key not in ("id", "votes_url")} for row in rows
-    ]
+    """Detections, as JSON or as objects, without their ids and float32's last digits."""
+    rows = []
+    for own in detections:
+        row = dict(own) if isinstance(own, dict) else own.model_dump(mode="json", exclude_none=True)
+        row |= {"score": _Near(row["score"], 1e-4), "box": _Near(row["box"], 0.05)}
+        rows.append({key: value for key, value in row.items() if key not in ("id", "votes_url")})
+    return rows
+
+
+@dataclass
+class _Near:
+    """Like pytest.approx, but both sides of a comparison may be one."""
+
+    value: object
+    tolerance: float
+
+    def __eq__(self, other):
+        return np.allclose(self.value, other.value, rtol=0, atol=self.tolerance)

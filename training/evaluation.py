@@ -31,8 +31,10 @@ class Evaluation:
     warnings: list[str]
 
     def summary(self) -> dict[str, Any]:
-        tasks = {task: own.overall | {"classes": own.classes} for task, own in self.scores.items()}
-        return {**tasks, **({"warnings": self.warnings} if self.warnings else {})}
+        summary: dict[str, Any] = {
+            task: own.overall | {"classes": own.classes} for task, own in self.scores.items()
+        }
+        return summary | ({"warnings": self.warnings} if self.warnings else {})
 
 
 def evaluate(

@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from accelerate import Accelerator
 from accelerate.utils import send_to_device
-from timm.optim import Muon
+from timm.optim.muon import Muon
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
@@ -91,7 +91,7 @@ def fit(
     `on_step` gets the step, the total and the losses. During `on_epoch` the network holds the
     averaged weights.
     """
-    network = stage.network.to(accelerator.device, memory_format=torch.channels_last)
+    network = stage.network.to(accelerator.device).to(memory_format=torch.channels_last)
     averaged = deepcopy(network).eval()
     optimizer = Muon(_groups(network, schedule), nesterov=True, normalize_spatial=False)
     step = 0

@@ -117,8 +117,8 @@ def _truth(dataset: Dataset, samples: list[Sample], task: Task) -> COCO:
         if task == "masks":
             return row | {"segmentation": sample.rle(instance)}
         if task == "keypoints" and dataset.skeleton:
-            joints = instance.keypoints
-            joints = np.zeros((len(dataset.skeleton.joints), 3)) if joints is None else joints
+            unlabelled = np.zeros((len(dataset.skeleton.joints), 3), np.float32)
+            joints = unlabelled if instance.keypoints is None else instance.keypoints
             row |= {"keypoints": joints.ravel().tolist(), "num_keypoints": (joints[:, 2] > 0).sum()}
         return row
 

@@ -32,7 +32,7 @@ from houghnet.training.history import History
 from houghnet.training.loop import Stage, fit
 from houghnet.training.recipe import SIZES, Schedule, complete, read_choices
 from houghnet.training.reduction import fit_reduction
-from houghnet.training.run import LAST, Run, identify
+from houghnet.training.run import LAST, UNFUSED_CARD, Run, identify
 from houghnet.training.stages.base import Source
 from houghnet.training.stages.boxes import BoxStage, objects_in
 from houghnet.training.stages.end_to_end import EndToEndStage, Whole
@@ -103,6 +103,7 @@ class Training:
             )
             self._fit("keypoints", poses, recipe.keypoints)
         if network.temporal:
+            network.temporal.imitate(network.dense.voting)
             pairs = make_pairs(self.views(0), recipe.temporal_pairs, recipe.seed)
             source = self._source(network, [view for view, _ in pairs])
             self._fit("temporal", TemporalStage(network, pairs, source), recipe.temporal)
@@ -137,7 +138,7 @@ class Training:
         )
         torch.manual_seed(recipe.seed)
         network = (
-            HoughNet(card).eval().to(self.accelerator.device, memory_format=torch.channels_last)
+            HoughNet(card).eval().to(self.accelerator.device).to(memory_format=torch.channels_last)
         )
         if self.init:
             known = transfer(load_checkpoint(self.init), network)
@@ -205,6 +206,8 @@ class Training:
         self.say(f"The best F1 on the validation split is at a threshold of {threshold}")
 
         out = self.folder.folder
+        if network.fusion:
+            write_atomically(out / UNFUSED_CARD, self._unfused(network, source).to_bytes())
         calibration = calibrate(network.trunk, self._rendered(CALIBRATION_IMAGES, "Calibrating"))
         write_atomically(out / CALIBRATION, save(calibration))
         write_atomically(out / TRAINING_IMAGES, to_table(self._seen_images()))
@@ -212,6 +215,16 @@ class Training:
         network.load_state_dict(network.state_dict() | last)
         save_checkpoint(network, out / LAST)
         shutil.rmtree(self.folder.cache, ignore_errors=True)
+
+    def _unfused(self, network: HoughNet, source: Source) -> Card:
+        """The same weights are also a model of votes alone, with a threshold of its own."""
+        card = network.card
+        changes = {
+            "name": card.name.removesuffix("-hybrid") + "-votes",
+            "architecture": card.architecture.model_copy(update={"fusion": False}),
+            "threshold": validate(network, self.val, source, fused=False).best_threshold(),
+        }
+        return card.model_copy(update=changes)
 
     def _seen_images(self) -> Iterable[tuple[str, ...]]:
         """The initial model's images too, as what it learnt from them carries over."""

@@ -28,7 +28,7 @@ class Schedule(Record):
     """Images a step, over all processes together."""
     learning_rate: PositiveFloat = 6e-4
     weight_decay: NonNegativeFloat = 0.05
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     """The share of the trunk's channels that is hidden from each image."""
 
 

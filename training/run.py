@@ -11,6 +11,7 @@ from houghnet.training.data.dataset import Dataset
 from houghnet.training.recipe import Recipe
 
 LAST = "last"
+UNFUSED_CARD = "card-without-fusion.json"
 
 
 class Run:

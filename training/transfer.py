@@ -14,8 +14,6 @@ def transfer(source: HoughNet, target: HoughNet) -> list[str]:
     classes = _rows([c.name for c in old.categories], [c.name for c in new.categories])
     target.trunk.load_state_dict(source.trunk.state_dict())
     _copy(source.dense, target.dense, classes, len(old.categories))
-    if source.temporal and target.temporal:
-        _copy(source.temporal, target.temporal, classes, len(old.categories))
     if source.masks and target.masks and type(source.masks) is type(target.masks):
         target.masks.load_state_dict(source.masks.state_dict())
     if source.keypoints and target.keypoints and old.skeleton and new.skeleton:

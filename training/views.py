@@ -101,7 +101,7 @@ class View:
         )
         gain, offset = self._motion
         canvas = self.fit.canvas[0] // stride, self.fit.canvas[1] // stride
-        return _warp(small, gain, offset / stride, canvas, (0,))
+        return _warp(small, gain, offset / np.float32(stride), canvas, (0,))
 
     @cached_property
     def _motion(self) -> tuple[Floats, Floats]:

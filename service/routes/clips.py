@@ -25,7 +25,7 @@ router = APIRouter(tags=["detection"], dependencies=[Depends(authorised)])
 class ClipOptions(ServedOptions):
     explain: bool = False
     """Keep what vote maps are made from."""
-    every: int = Field(1, ge=1, le=1_000_000)
+    every: int = Field(default=1, ge=1, le=1_000_000)
     """Keep each Nth frame."""
 
 

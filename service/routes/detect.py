@@ -30,7 +30,7 @@ class ImageOptions(ServedOptions):
 
 
 class FrameOptions(ImageOptions):
-    stream: str | None = Field(None, min_length=1, max_length=128)
+    stream: str | None = Field(default=None, min_length=1, max_length=128)
     """A camera's name. Its earlier frames are the auxiliaries, and detections get a track_id."""
 
 

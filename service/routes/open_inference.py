@@ -21,7 +21,7 @@ OUTPUTS = {"boxes": "FP32", "scores": "FP32", "class_ids": "INT64", "labels": "B
 
 class Input(BaseModel):
     datatype: Literal["BYTES"]
-    data: list[Base64Bytes] | None = Field(None, min_length=1, max_length=1)
+    data: list[Base64Bytes] | None = Field(default=None, min_length=1, max_length=1)
 
 
 class Output(BaseModel):
@@ -93,7 +93,7 @@ async def infer(
             "class_ids": [detection.class_id for detection in found],
             "labels": [detection.label for detection in found],
         }
-        wanted = [output.name for output in asked.outputs] or list(OUTPUTS)
+        wanted: list[str] = [output.name for output in asked.outputs] or list(OUTPUTS)
         outputs = [_header(output, len(found)) | {"data": data[output]} for output in wanted]
         reply = {"model_name": name, "model_version": detector.name.version, "outputs": outputs}
         return reply | asked.model_dump(include={"id"}, exclude_none=True)

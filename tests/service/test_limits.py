@@ -23,7 +23,8 @@ def tight(detector):
 
 def start_request(server, path, length, body=b""):
     connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
-    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer k\r\nContent-Length: {length}\r\n\r\n"
+    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer k\r\n"
+    head += f"Content-Length: {length}\r\n\r\n"
     connection.sendall(head.encode() + body)
     return connection
 

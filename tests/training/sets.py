@@ -58,7 +58,8 @@ def write_yolo(folder, count):
     for number, (image, objects) in enumerate(scenes(count)):
         image.save(folder / "images" / "train" / f"{number}.png")
         lines = [
-            f"{list(CLASSES).index(c)} {(x1 + x2) / 320} {(y1 + y2) / 240} {(x2 - x1) / 160} {(y2 - y1) / 120}\n"
+            f"{list(CLASSES).index(c)} {(x1 + x2) / 320} {(y1 + y2) / 240}"
+            f" {(x2 - x1) / 160} {(y2 - y1) / 120}\n"
             for c, x1, y1, x2, y2 in objects
         ]
         (folder / "labels" / "train" / f"{number}.txt").write_text("".join(lines))

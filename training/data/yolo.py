@@ -74,7 +74,9 @@ def _skeleton(settings: _Settings, category_id: int) -> Skeleton | None:
         return None
     numbers = [str(number) for number in range(settings.kpt_shape[0])]
     skeleton = skeleton_of(category_id, settings.kpt_names.get(category_id, numbers))
-    return Skeleton(**skeleton.model_dump() | {"mirror": settings.flip_idx or skeleton.mirror})
+    return Skeleton.model_validate(
+        skeleton.model_dump() | {"mirror": settings.flip_idx or skeleton.mirror}
+    )
 
 
 def _images(path: Path, root: str, entry: str) -> list[Path]:

@@ -13,7 +13,7 @@ from houghnet.models.peaks import SUPPRESSED, Detections
 from houghnet.training.targets import Objects
 
 OVERLAPS = torch.linspace(0.5, 0.95, 10)
-ROUNDS, STEPS = 4, 150
+ROUNDS, STEPS = 4, 60
 
 
 def fit_fusion(fusion: Fusion, images: Sequence[tuple[Candidates, Objects]]) -> None:
