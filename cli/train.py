@@ -24,16 +24,17 @@ def train(
     from houghnet.inference.bundle import BESIDE_CHECKPOINT
     from houghnet.inference.runtime import choose_device, default_precision
     from houghnet.training.pictures import plot_curves
-    from houghnet.training.pipeline import Training
+    from houghnet.training.pipeline import train
+    from houghnet.training.workshop import Workshop
 
     leads = os.environ.get("RANK", "0") == "0"
     with progress(disable=not leads) as bars:
-        training = Training(data, out, recipe, init, bars)
-        training.run()
+        shop = Workshop(data, out, recipe, init, bars)
+        train(shop)
     if not leads:
         return
     precision = default_precision(out, choose_device("auto"))
-    export(out, out / BESIDE_CHECKPOINT, precision, training.say)
-    show(measure(Detector(out), training.val, None, out / "report"))
+    export(out, out / BESIDE_CHECKPOINT, precision, shop.say)
+    show(measure(Detector(out), shop.val, None, out / "report"))
     plot_curves(out / "curves", out / "report" / "curves.png")
-    training.say(f"The report is in {out / 'report'}. Next: houghnet serve --model {out}")
+    shop.say(f"The report is in {out / 'report'}. Next: houghnet serve --model {out}")

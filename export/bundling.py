@@ -92,7 +92,7 @@ def _run_checkpoint(
     photo = decode(REFERENCE_PHOTO.read_bytes())
     size = min(graphs["detect"].network.card.sizes)
     image = torch.from_numpy(Fit.plan(photo.width, photo.height, size).apply(photo.pixels))
-    frames = torch.stack([image, image.roll(24, dims=1), image.roll(24, dims=0)])
+    frames = torch.stack([image, image.flip(0), image.flip(0, 1)])
     detected = graphs["detect"](frames)
     given = {
         "images": frames[:1],

@@ -46,7 +46,8 @@ def _errors(actual: Arrays, expected: Arrays) -> dict[str, float]:
         overlap *= expected["labels"][0, :BEST, None] == actual["labels"][0]
         scores = _scores(expected)[:BEST]
         misses = (1 - overlap + np.abs(scores[:, None] - _scores(actual))).min(axis=1)
-        errors["the best detections"] = float(np.average(misses, weights=scores + 1e-9))
+        # A model that sees nothing in the photo has only noise to rank, which counts for little.
+        errors["the best detections"] = float(misses @ scores / max(scores.sum(), 0.5))
     return errors
 
 

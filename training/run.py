@@ -21,9 +21,8 @@ class Run:
         """Each stage's weights and optimiser, for resuming."""
         self.cache = folder / "cache"
         self._identity = self.state / "identity.json"
-        if folder.is_file() or (
-            folder.is_dir() and any(folder.iterdir()) and not self.state.is_dir()
-        ):
+        held = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".partial")
+        if folder.is_file() or (not self._identity.exists() and any(held)):
             raise DataError(f"{folder} holds something other than a run: choose a new folder")
 
     def check(self, identity: dict[str, str]) -> bool:

@@ -21,7 +21,12 @@ def checkout(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("checkout")
 def test_the_readmes_curl(server):
-    (command,) = (line for block in blocks("README.md", "sh") for line in block.splitlines() if "/detect" in line)
+    (command,) = (
+        line
+        for block in blocks("README.md", "sh")
+        for line in block.splitlines()
+        if "/detect" in line
+    )
     reply = subprocess.getoutput(command.replace("localhost:8000", f"127.0.0.1:{server.port}"))
     assert '"label":"person"' in reply
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from rich.progress import Progress
 
-from houghnet.training.pipeline import Training
+from houghnet.training.pipeline import train
+from houghnet.training.workshop import Workshop
 
 if __name__ == "__main__":
     data, out, recipe = sys.argv[1:]
-    Training(Path(data), Path(out), recipe, None, Progress(disable=True)).run()
+    train(Workshop(Path(data), Path(out), recipe, None, Progress(disable=True)))
