@@ -98,6 +98,7 @@ class Workshop:
             on_step=on_step,
             on_epoch=on_epoch,
         )
+        self.progress.update(bar, completed=1, total=1)
         if history:
             history.close()
 

@@ -121,7 +121,8 @@ def test_own_classes_masks_and_skeleton_from_training_to_serving(tmp_path):
 def test_full_training_with_the_papers_heads_learns_and_exports(tmp_path):
     data, run = write_coco(tmp_path, 11, parts=True), tmp_path / "run"
     (tmp_path / "recipe.toml").write_text(
-        'size = 192\nviews = 1\nobjective = "paper"\nboxes.epochs = 8\nmasks.epochs = 30\n'
+        'size = 192\nviews = 1\nobjective = "paper"\nboxes.epochs = 8\n'
+        "masks = { epochs = 40, learning_rate = 3e-3 }\n"
         "keypoints = { epochs = 40, learning_rate = 2e-3 }\n"
         'architecture = { tuned_trunk = true, masks = "prototype", keypoints = "bottom-up" }'
     )
