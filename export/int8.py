@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass, TopologicalSortPass
 
 Calibration = dict[str, NDArray[np.float32]]
+STEM = "trunk.borrowed.backbone.conv1"
+"""It stays float32: rounding it costs twice the error of all the other layers, and saves little."""
 
 
 def quantise(proto: onnx.ModelProto, calibration: Calibration) -> onnx.ModelProto:
@@ -18,7 +20,7 @@ def quantise(proto: onnx.ModelProto, calibration: Calibration) -> onnx.ModelProt
     for node in list(model.graph):
         weight = node.inputs[1] if node.op_type == "Conv" else None
         name = str(weight and weight.name).removeprefix("network.").removesuffix(".weight")
-        if f"{name}.range" not in calibration:
+        if f"{name}.range" not in calibration or name == STEM:
             continue
         source = node.inputs[0]
         assert source is not None
@@ -53,9 +55,7 @@ def _round_weights(graph: ir.Graph, conv: ir.Node, input_mean: NDArray[np.float3
     """Symmetric, for each output channel. The bias takes out the mean effect of rounding."""
     weight, bias = (value for value in conv.inputs[1:] if value)
     exact, shift = (value.const_value.numpy() for value in (weight, bias) if value.const_value)
-    # Without VNNI, x86 sums pairs of products in 16 bits, which the image's bytes would overflow.
-    limit = 63 if exact.shape[1] == 3 else 127
-    step = np.abs(exact).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-8) / limit
+    step = np.abs(exact).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-8) / 127
     whole = np.round(exact / step)
     drift = (whole * step - exact).sum(axis=(2, 3)) @ input_mean
     parts = {

@@ -36,7 +36,7 @@ def check_reference(bundle: Bundle, sessions: Mapping[str, Session]) -> None:
 
 
 def _errors(actual: Arrays, expected: Arrays) -> dict[str, float]:
-    errors = {}
+    errors = {name: np.inf for name, value in actual.items() if not np.isfinite(value).all()}
     for name in expected.keys() & MAPS:
         reference = expected[name].astype(np.float32)
         scale = np.linalg.norm(reference) + 1e-6

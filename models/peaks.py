@@ -71,4 +71,5 @@ def consensus(boxes: Tensor, overlaps: Tensor, logits: Tensor, dense_boxes: Tens
     `overlaps` and `logits` are [B, K, cells]. A box that no cell sees stays.
     """
     weights = logits.sigmoid() * (overlaps > DUPLICATE_IOU)
-    return (weights @ dense_boxes + 1e-9 * boxes) / (weights.sum(dim=-1, keepdim=True) + 1e-9)
+    own = 1e-6  # no smaller: the ONNX optimiser takes 1e-9 for zero
+    return (weights @ dense_boxes + own * boxes) / (weights.sum(dim=-1, keepdim=True) + own)
