@@ -30,7 +30,7 @@ class CpuSession:
         }
         self._model = core.compile_model(graph, "CPU", settings)
         self._inputs = [port.any_name for port in self._model.inputs]
-        self._outputs = [port.any_name for port in self._model.outputs]
+        self._outputs = [port.names for port in self._model.outputs]  # a merged tensor has several
         self._requests: LifoQueue[openvino.InferRequest] = LifoQueue()
         for _ in range(streams):
             self._requests.put(self._model.create_infer_request())
@@ -41,7 +41,8 @@ class CpuSession:
             outputs = request.infer([inputs[name] for name in self._inputs])
         finally:
             self._requests.put(request)
-        return dict(zip(self._outputs, outputs.to_tuple(), strict=True))
+        named = zip(self._outputs, outputs.to_tuple(), strict=True)
+        return {name: value for names, value in named for name in names}
 
 
 def open_cpu(bundle: Bundle) -> Runtime:
