@@ -5,6 +5,7 @@ from typing import Any
 
 import litserve
 import torch
+from fastapi import Request
 from PIL import Image
 from transformers import AutoImageProcessor, DetrForObjectDetection
 
@@ -20,7 +21,7 @@ class Detr(litserve.LitAPI):
         self.processor = AutoImageProcessor.from_pretrained(REPOSITORY, size=size)
         self.model = DetrForObjectDetection.from_pretrained(REPOSITORY).eval()
 
-    def decode_request(self, request: Any) -> Image.Image:
+    def decode_request(self, request: Request) -> Image.Image:
         return Image.open(request["image"].file).convert("RGB")
 
     @torch.inference_mode()

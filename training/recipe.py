@@ -17,7 +17,7 @@ from houghnet.training.data.dataset import Dataset
 BUILT_IN = Path(__file__).with_name("recipes")
 SIZES = (384, 512, 640, 800)
 # The defaults' budgets, in images. Together they take minutes on two cores.
-VIEWS, SEEN = 800, 2400
+VIEWS, SEEN = 450, 1400
 
 Objective = Literal["aligned", "paper"]
 
