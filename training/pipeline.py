@@ -66,8 +66,11 @@ def _network(shop: Workshop) -> HoughNet:
         HoughNet(card).eval().to(shop.accelerator.device).to(memory_format=torch.channels_last)
     )
     if shop.init:
-        known = transfer(load_checkpoint(shop.init), network)
+        known = transfer(load_checkpoint(shop.init), network, shop.views(0))
         shop.say(f"Starting from {shop.init}, which knows {len(known)} of the classes")
+        for name, alike in known.items():
+            if name.casefold() != alike.casefold():
+                shop.say(f"{name} starts from {alike}, which it resembles")
         return network
     file = shop.folder.state / "reduction.safetensors"
     with shop.accelerator.main_process_first():

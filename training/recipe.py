@@ -80,7 +80,7 @@ def complete(
     """Fill in what `choices` leaves out. `start` is the architecture of the initial model."""
     count, tasks = len(data.samples), data.tasks
     typical = statistics.median(max(sample.width, sample.height) for sample in data.samples)
-    size = choices.get("size", next((s for s in SIZES if s >= 1.1 * typical), SIZES[-1]))
+    size = choices.get("size", next((s for s in SIZES if s >= 1.25 * typical), SIZES[-1]))
     epochs = max(math.ceil(SEEN / count), 12 if on_gpu else 4)
     fused = isinstance(plan := choices.get("architecture"), dict) and plan.get("fusion")
     defaults: dict[str, Any] = {

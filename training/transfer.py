@@ -1,17 +1,34 @@
 """Start a network from what another one has learnt."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
+from houghnet.models.boxes import at_centres
+from houghnet.models.geometry import STRIDE
 from houghnet.models.network import HoughNet
+from houghnet.models.trunk import LEVELS
+from houghnet.training.data.dataset import Instance
+from houghnet.training.views import View
+
+EXAMPLES_A_CLASS, EXAMPLES = 6, 48
+RESEMBLANCE = 0.3
 
 
-def transfer(source: HoughNet, target: HoughNet) -> list[str]:
-    """Copy every part that fits, and return the names of the classes that `source` knew."""
+def transfer(source: HoughNet, target: HoughNet, views: Sequence[View]) -> dict[str, str]:
+    """Copy every part that fits. Returns the old class that each class starts from, if any.
+
+    That is the class of the same name, or else one that `source` sees in its objects in `views`.
+    """
     old, new = source.card, target.card
-    classes = _rows([c.name for c in old.categories], [c.name for c in new.categories])
+    named = _rows([c.name for c in old.categories], [c.name for c in new.categories])
+    classes, allowance = [], EXAMPLES
+    for category, row in zip(new.categories, named, strict=True):
+        if row is None and allowance > 0:
+            row, allowance = _resemblance(source, category.id, views), allowance - EXAMPLES_A_CLASS
+        classes.append(row)
     target.trunk.load_state_dict(source.trunk.state_dict())
     _copy(source.dense, target.dense, classes, len(old.categories))
     if source.masks and target.masks and type(source.masks) is type(target.masks):
@@ -19,7 +36,27 @@ def transfer(source: HoughNet, target: HoughNet) -> list[str]:
     if source.keypoints and target.keypoints and old.skeleton and new.skeleton:
         joints = _rows(old.skeleton.joints, new.skeleton.joints)
         _copy(source.keypoints, target.keypoints, joints, len(old.skeleton.joints))
-    return [c.name for c, row in zip(new.categories, classes, strict=True) if row is not None]
+    pairs = zip(new.categories, classes, strict=True)
+    return {own.name: old.categories[row].name for own, row in pairs if row is not None}
+
+
+@torch.no_grad()
+def _resemblance(source: HoughNet, category_id: int, views: Sequence[View]) -> int | None:
+    """A "pedestrian" starts from all that is known of a "person"."""
+
+    def objects(view: View) -> list[Instance]:
+        return [instance for instance in view.instances if instance.category_id == category_id]
+
+    chances = []
+    for view in islice(filter(objects, views), EXAMPLES_A_CLASS):
+        features = source.trunk(torch.from_numpy(view.render())[None])
+        logits = source.dense.logits(source.dense(*(features[level] for level in LEVELS)).votes)
+        nearby = nn.functional.max_pool2d(logits.sigmoid(), 3, stride=1, padding=1)
+        chances.append(at_centres(nearby, [torch.from_numpy(view.boxes(objects(view)))], STRIDE))
+    if not chances:
+        return None
+    chance, row = torch.cat(chances).mean(dim=0).max(dim=0)
+    return int(row) if chance >= RESEMBLANCE else None
 
 
 def _rows(old: Sequence[str], new: Sequence[str]) -> list[int | None]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from houghnet.inference.geometry import resize
 from houghnet.inference.images import Pixels
 
-SAME = 8
+SAME = 12
 """Two fingerprints of one image differ in at most this many of their 128 bits."""
 
 
