@@ -27,6 +27,7 @@ class CpuSession:
             "INFERENCE_NUM_THREADS": threads,
             "NUM_STREAMS": streams,
             "ENABLE_CPU_PINNING": False,
+            "CPU_RUNTIME_CACHE_CAPACITY": 24,  # by default, kernels for each shape pile up
         }
         self._model = core.compile_model(graph, "CPU", settings)
         self._inputs = [port.any_name for port in self._model.inputs]

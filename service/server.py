@@ -7,12 +7,14 @@ import uvicorn
 
 from houghnet.models.errors import HoughNetError
 from houghnet.service.app import create_app
+from houghnet.service.memory import share_heap
 from houghnet.service.observability import configure_logs, log
 from houghnet.service.settings import Settings
 from houghnet.service.state import Service
 
 
 def serve(settings: Settings) -> None:
+    share_heap()
     configure_logs()
     service = Service(settings)
     listener = _listen(settings.host, settings.port)
