@@ -103,7 +103,7 @@ def fit(
         step = state["step"]
 
     def save() -> None:
-        parts = {"network": network, "averaged": averaged, "optimizer": optimizer}
+        parts: dict[str, Any] = {"network": network, "averaged": averaged, "optimizer": optimizer}
         buffer = io.BytesIO()
         torch.save(
             {name: part.state_dict() for name, part in parts.items()} | {"step": step}, buffer
