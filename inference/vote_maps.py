@@ -32,8 +32,10 @@ def draw_votes(explanation: Explanation, target: Target) -> Image.Image:
     tallies = explanation.tallies(target)
     votes, frame = sum(tally.votes for tally in tallies), tallies[0].frame
     assert isinstance(votes, np.ndarray)
+    # Neighbours' votes often cancel in a fine checkerboard, which would hide what they add up to.
+    votes = cv2.GaussianBlur(votes, (3, 3), 0, borderType=cv2.BORDER_CONSTANT)
     # The nearest cells share their evidence with few others and would outshine all the rest.
-    full = max(float(np.quantile(np.abs(votes[votes != 0]), 0.95)), 1e-6) if votes.any() else 1.0
+    full = max(float(np.quantile(np.abs(votes[votes != 0]), 0.97)), 1e-6) if votes.any() else 1.0
     view = _view(explanation, target, votes, frame)
     picture = _overlay(explanation, view, np.sign(votes) * np.sqrt(np.abs(votes) / full), frame)
 
