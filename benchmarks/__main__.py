@@ -12,7 +12,6 @@ for command in (
     features.features,
     stress.stress,
     accuracy.accuracy,
-    accuracy.compare,
     video.video,
     voters.voters,
     devices.devices,

@@ -15,7 +15,6 @@ from houghnet.inference.replies import Detection
 from houghnet.inference.trace import Trace
 from houghnet.models.names import DEFAULT_MODEL, Precision
 from houghnet.training.data.dataset import Sample
-from houghnet.training.evaluation import evaluate
 
 CONFIDENT = 0.5
 
@@ -63,15 +62,6 @@ def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int
         ("wrong", sums[False]),
     ):
         print(f"{len(own)} confident detections, {name}: median sum of votes {np.median(own):.2f}")
-
-
-def compare(data: Path, first: str, second: str) -> None:
-    """Two models on the same images, with a paired interval for each task."""
-    dataset = load(data)
-    a, b = (evaluate(Detector(model, "cpu"), dataset) for model in (first, second))
-    for task in a.scores.keys() & b.scores.keys():
-        before, after = (resampled_ap(dataset, each.found, task) for each in (a, b))
-        print(f"{task}: {before[0]:.2f} and {after[0]:.2f}, a difference of {gain(after, before)}")
 
 
 def _decoder(look: Look) -> list[Detection]:

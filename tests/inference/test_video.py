@@ -13,11 +13,12 @@ from tests.support import ASTRONAUT, CAT, COFFEE, clip, essence, panning
 
 
 def test_a_sharp_frame_votes_for_what_blur_has_hidden(detector):
-    reference, auxiliary = panning(COFFEE, 2)
-    blurred = reference.filter(ImageFilter.GaussianBlur(8))
-    options = {"size": 512, "threshold": 0, "classes": "cup"}
+    reference, auxiliary = panning(ASTRONAUT, 2)
+    blurred = reference.filter(ImageFilter.GaussianBlur(14))
+    options = {"size": 384, "threshold": 0, "classes": "person"}
+    sharp, alone = (detector(frame, **options).detections[0] for frame in (reference, blurred))
     result = detector(blurred, [auxiliary], **options)
-    assert result.detections[0].score > detector(blurred, **options).detections[0].score
+    assert alone.score < min(sharp.score, result.detections[0].score)
     votes = result.votes(0)
     assert sum(voter.vote for voter in votes.voters if voter.source == "temporal") > 0
     assert votes.prior + sum(v.vote for v in votes.voters) == pytest.approx(votes.logit, abs=1e-3)
