@@ -31,10 +31,7 @@ class Evaluation:
     warnings: list[str]
 
     def summary(self) -> dict[str, Any]:
-        summary: dict[str, Any] = {
-            task: own.overall | {"classes": own.classes} for task, own in self.scores.items()
-        }
-        return summary | ({"warnings": self.warnings} if self.warnings else {})
+        return {task: own.overall | {"classes": own.classes} for task, own in self.scores.items()}
 
 
 def evaluate(

@@ -14,7 +14,8 @@ SAMPLES, WORST = 12, 8
 def write_report(evaluation: Evaluation, folder: Path) -> None:
     data = evaluation.data
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "metrics.json").write_text(json.dumps(evaluation.summary(), indent=1))
+    figures = evaluation.summary() | {"warnings": evaluation.warnings}
+    (folder / "metrics.json").write_text(json.dumps(figures, indent=1))
     for task, scores in evaluation.scores.items():
         plot_precision_recall(scores, task, folder / f"precision_recall_{task}.png")
 
