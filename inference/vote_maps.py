@@ -30,10 +30,11 @@ PALETTE = (PALETTE * [1, 1, 1, 255]).astype(np.uint8)
 def draw_votes(explanation: Explanation, target: Target) -> Image.Image:
     """Each cell's vote for one detection or joint. The view closes in when the voters are few."""
     tallies = explanation.tallies(target)
-    votes, frame = sum(tally.votes for tally in tallies), tallies[0].frame
-    assert isinstance(votes, np.ndarray)
+    exact, frame = np.sum([tally.votes for tally in tallies], axis=0), tallies[0].frame
     # Neighbours' votes often cancel in a fine checkerboard, which would hide what they add up to.
-    votes = cv2.GaussianBlur(votes, (3, 3), 0, borderType=cv2.BORDER_CONSTANT)
+    votes = np.asarray(
+        cv2.GaussianBlur(exact, (3, 3), 0, borderType=cv2.BORDER_CONSTANT), np.float32
+    )
     # The nearest cells share their evidence with few others and would outshine all the rest.
     full = max(float(np.quantile(np.abs(votes[votes != 0]), 0.97)), 1e-6) if votes.any() else 1.0
     view = _view(explanation, target, votes, frame)
