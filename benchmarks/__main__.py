@@ -4,16 +4,37 @@ from pathlib import Path
 
 import typer
 
-from benchmarks import accuracy, devices, features, stress, throughput, video, voters
+from benchmarks import (
+    accuracy,
+    devices,
+    features,
+    hosts,
+    operators,
+    overhead,
+    stress,
+    throughput,
+    tradeoff,
+    uoi,
+    video,
+    voters,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     throughput.throughput,
     features.features,
+    overhead.overhead,
+    operators.paper,
+    operators.voting,
+    operators.grouping,
     stress.stress,
+    tradeoff.tradeoff,
     accuracy.accuracy,
     video.video,
     voters.voters,
+    uoi.uoi,
+    uoi.crowd,
+    hosts.hosts,
     devices.devices,
 ):
     app.command()(command)

@@ -26,7 +26,10 @@ def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int
 
     def variants(sample: Sample) -> dict[str, list[Detection]]:
         frame = detector.observe(detector.read(sample.path, options, Trace()), options, Trace())
-        found, decoder = {}, _decoder(frame.look) if detector.card.architecture.fusion else None
+        found, decoder = (
+            {},
+            _decoder(frame.look) if "fusion" in detector.card.architecture.parts else None,
+        )
         result = detector.conclude(frame, [], options, Trace())
         assert result.explanation
         targets = [result.explanation.target(n) for n in range(len(result.detections))]

@@ -3,23 +3,17 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from benchmarks.common import milliseconds
 from houghnet.inference import Detector
 from houghnet.inference.images import find_files
 from tests.servers import Server
 from tests.support import clip, encoded, houghnet, panning
-
-
-def milliseconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return 1000 * (time.perf_counter() - start)
 
 
 def features(images: Path, count: int = 20) -> None:

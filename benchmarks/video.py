@@ -20,21 +20,28 @@ from houghnet.training.data.mot import PERSON
 BLUR_SIGMA = 6
 
 
+def labelled_frames(
+    clip: Path, truth: Path, size: int, first: int, every: int
+) -> tuple[list[Photo], Dataset]:
+    """All of a clip's frames, and some as samples, whose ids are their numbers."""
+    with clip.open("rb") as file:
+        photos = [frame.photo for frame in Clip(file).frames(size)]
+    rows, samples = np.loadtxt(truth, delimiter=","), []
+    for number in range(first, len(photos), every):
+        own = rows[rows[:, 0] == number + 1, 2:6]
+        people = [Instance(PERSON.id, (x, y, x + w, y + h), w * h) for x, y, w, h in own]
+        samples.append(Sample(number, clip, photos[0].width, photos[0].height, people))
+    return photos, Dataset((PERSON,), samples)
+
+
 def video(
     clip: Path, truth: Path, model: str = DEFAULT_MODEL, every: int = 5, gap: int = 2
 ) -> None:
     """Person AP on a clip with MOT labels, with and without the frame `gap` earlier."""
-    detector, options = (
-        Detector(model, "cpu"),
-        Options(threshold=0, classes=("person",), explain=False),
-    )
-    with clip.open("rb") as file:
-        photos = [frame.photo for frame in Clip(file).frames(detector.card.size)]
-    rows, samples = np.loadtxt(truth, delimiter=","), []
-    for number in range(gap, len(photos), every):
-        own = rows[rows[:, 0] == number + 1, 2:6]
-        people = [Instance(PERSON.id, (x, y, x + w, y + h), w * h) for x, y, w, h in own]
-        samples.append(Sample(number, clip, photos[0].width, photos[0].height, people))
+    detector = Detector(model, "cpu")
+    options = Options(threshold=0, classes=("person",), explain=False)
+    photos, data = labelled_frames(clip, truth, detector.card.size, gap, every)
+    samples = data.samples
 
     def run(sample: Sample) -> dict[tuple[str, bool], list[Detection]]:
         memory = detector.observe(photos[sample.id - gap], options, Trace()).memory
@@ -42,15 +49,12 @@ def video(
         for condition, pixels in _conditions(photos[sample.id].pixels, sample).items():
             frame = detector.observe(Photo(pixels, sample.width, sample.height), options, Trace())
             for helped in (True, False):
-                found[condition, helped] = detector.conclude(
-                    frame, [memory] * helped, options, Trace()
-                ).detections
+                memories = [memory] * (helped and memory.continues(frame.memory))
+                result = detector.conclude(frame, memories, options, Trace())
+                found[condition, helped] = result.detections
         return found
 
-    outcomes, data = (
-        list(overlapped(run, samples, detector.runtime.capacity)),
-        Dataset((PERSON,), samples),
-    )
+    outcomes = list(overlapped(run, samples, detector.runtime.capacity))
     for condition in ("sharp", "blurred", "partly hidden"):
         alone, helped = (
             resampled_ap(

@@ -53,3 +53,20 @@ def check(
             print(f"{kind}: {line}")
     say(f"{len(result.audit.errors)} errors. The labels are drawn in {out / 'labels.jpg'}")
     raise Exit(bool(result.audit.errors))
+
+
+@app.command()
+def sample(
+    out: Annotated[Path, Option(help="The new COCO file. Images are not copied.")],
+    images: Annotated[int, Option(min=1, help="How many to keep.")],
+    path: Annotated[Path | None, Argument(help="A COCO file.")] = None,
+    data: Annotated[Path | None, Option(help="The same, as an option.")] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+) -> None:
+    """A subset that keeps the proportions of classes and of object sizes, like COCO minitrain."""
+    from houghnet.training.data.sampling import write_subset
+
+    if (source := path or data) is None:
+        raise HoughNetError("name a data set: houghnet data sample PATH")
+    error = write_subset(source, out, images, seed)
+    console().print(f"Wrote {out}. Its counts by class and size are {error:.1%} out of proportion")

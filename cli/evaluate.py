@@ -3,11 +3,20 @@
 import json as json_module
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from houghnet.cli.shared import DeviceOption, Model, PrecisionOption, Size, console, progress
+from houghnet.cli.shared import (
+    Augment,
+    Data,
+    DeviceOption,
+    Model,
+    PrecisionOption,
+    Size,
+    console,
+    progress,
+)
 from houghnet.models.names import DEFAULT_MODEL
 
 if TYPE_CHECKING:
@@ -24,16 +33,16 @@ COLUMNS = {
     "lrp_false_positives": "false",
     "lrp_misses": "missed",
 }
+COLUMNS_3D = {"ap": "AP", "aos": "AOS", "bev_ap": "bird's-eye AP"}
 
 
 def evaluate(
-    data: Annotated[
-        Path, Option(help="A COCO JSON, a YOLO data.yaml, or a VOC, MOT or VID folder.")
-    ],
+    data: Data,
     model: Model = DEFAULT_MODEL,
     json: Annotated[bool, Option("--json", help="Print JSON, not tables.")] = False,
     out: Annotated[Path | None, Option(help="Also save plots and the worst images here.")] = None,
     size: Size = None,
+    augment: Augment = "none",
     device: DeviceOption = "auto",
     precision: PrecisionOption = None,
 ) -> None:
@@ -47,7 +56,9 @@ def evaluate(
     audit.raise_errors()
     for line in audit.summary():
         console(stderr=True).print(line)
-    evaluation = measure(Detector(model, device, precision), dataset, size, out)
+    evaluation = measure(
+        Detector(model, device, precision), dataset, out, size=size, augment=augment
+    )
     if json:
         print(json_module.dumps(evaluation.summary()))
     else:
@@ -55,13 +66,14 @@ def evaluate(
 
 
 def measure(
-    detector: "Detector", data: "Dataset", size: int | None, out: Path | None
+    detector: "Detector", data: "Dataset", out: Path | None, **options: Any
 ) -> "Evaluation":
+    from houghnet.inference.options import Options
     from houghnet.training.evaluation import evaluate
 
     with progress() as bars:
         track = partial(bars.track, total=len(data.samples), description="Evaluating")
-        evaluation = evaluate(detector, data, size, track)
+        evaluation = evaluate(detector, data, Options.parse(options), track)
     if out:
         from houghnet.training.report import write_report
 
@@ -74,9 +86,10 @@ def measure(
 def show(evaluation: "Evaluation") -> None:
     from rich.table import Table
 
-    for task, scores in evaluation.scores.items():
-        table = Table(task, *COLUMNS.values(), box=None)
-        for name, figures in [*scores.classes.items(), ("all", scores.overall)]:
-            cells = ("-" if figures[key] is None else f"{figures[key]:.3f}" for key in COLUMNS)
-            table.add_row(name, *cells, style="bold" if figures is scores.overall else None)
+    for task, (overall, classes) in evaluation.figures().items():
+        columns = COLUMNS_3D if task == "boxes3d" else COLUMNS
+        table = Table(task, *columns.values(), box=None)
+        for name, figures in [*classes.items(), ("all", overall)]:
+            cells = ("-" if figures[key] is None else f"{figures[key]:.3f}" for key in columns)
+            table.add_row(name, *cells, style="bold" if figures is overall else None)
         console().print(table, "")

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from houghnet.cli import data, evaluate, export, predict, serve, train
+from houghnet.cli import analyze, data, evaluate, export, importing, predict, serve, train
 from houghnet.models.errors import HoughNetError
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app.command()(predict.predict)
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command()(export.export)
+app.command("import")(importing.import_checkpoint)
+app.command()(analyze.analyze)
 app.add_typer(data.app, name="data")
 
 

@@ -1,11 +1,12 @@
 """`houghnet predict`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from houghnet.cli.shared import DeviceOption, Model, PrecisionOption, Size, progress
+from houghnet.cli.shared import Augment, DeviceOption, Model, PrecisionOption, Size, progress
 from houghnet.models.names import DEFAULT_MODEL
 
 
@@ -13,7 +14,7 @@ def predict(
     sources: Annotated[list[Path], Argument(help="Images, videos and folders of them.")],
     out: Annotated[Path, Option(help="Run the same command again to resume.")],
     model: Model = DEFAULT_MODEL,
-    tasks: Annotated[str, Option(help="A comma list of boxes, masks and keypoints.")] = "boxes",
+    tasks: Annotated[str, Option(help="Any of boxes,masks,keypoints,boxes3d.")] = "boxes",
     threshold: Annotated[
         float | None, Option(help="By default, the model's best-F1 value.")
     ] = None,
@@ -21,6 +22,8 @@ def predict(
     classes: Annotated[str, Option(help="A comma list of the labels to keep.")] = "",
     size: Size = None,
     tile: Annotated[bool, Option(help="Look for small objects in large photos.")] = False,
+    augment: Augment = "none",
+    camera: Annotated[str | None, Option(help="For boxes3d: 12 or 9 numbers, by rows.")] = None,
     every: Annotated[int, Option(min=1, help="Keep each Nth frame of a video.")] = 1,
     draw: Annotated[bool, Option(help="Save drawn pictures and videos.")] = True,
     votes: Annotated[bool, Option(help="Save each image's 5 best detections' vote maps.")] = False,
@@ -30,26 +33,33 @@ def predict(
     device: DeviceOption = "auto",
     precision: PrecisionOption = None,
 ) -> None:
-    """Detect in files, folders and videos. Unreadable files are listed, and the exit code is 1."""
-    from houghnet.inference import Detector
-    from houghnet.inference.folders import FAILURES, Prediction, Source, find_sources
+    """Detect in files, folders and videos. Unreadable files are listed, and the exit code is 1.
+
+    A generator turns label maps into photos.
+    """
+    from houghnet.inference import Detector, Translator
+    from houghnet.inference.folders import FAILURES, Prediction, Source, find_sources, translate
     from houghnet.inference.options import Options
+    from houghnet.models.card import Card, find_card
 
     chosen = {"tasks": tasks, "threshold": threshold, "max_detections": max_detections}
-    options = Options.parse(
-        chosen | {"classes": classes, "size": size, "tile": tile, "explain": votes}
-    )
+    chosen |= {"classes": classes, "size": size, "tile": tile, "explain": votes}
+    options = Options.parse(chosen | {"augment": augment, "camera": camera})
     files = find_sources(sources, out)
-    prediction = Prediction(Detector(model, device, precision), options, out, draw, every)
+    if Card.read(find_card(model)).tasks:
+        prediction = Prediction(Detector(model, device, precision), options, out, draw, every)
+        run = prediction.run
+    else:
+        prediction, run = None, partial(translate, Translator(model, device), out)
     with progress() as bars:
-        bar, shares = bars.add_task("Detecting", total=len(files)), dict[Source, float]()
+        bar, shares = bars.add_task("Predicting", total=len(files)), dict[Source, float]()
 
         def advance(source: Source, share: float) -> None:
             bars.advance(bar, share - shares.get(source, 0))
             shares[source] = share
 
-        failures = prediction.run(files, advance)
-    if format == "coco":
+        failures = run(files, advance)
+    if prediction and format == "coco":
         prediction.write_coco()
     for name, cause in failures.items():
         bars.console.print(f"{name}: {cause}")

@@ -1,6 +1,7 @@
 """Options and output that several commands have."""
 
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -15,6 +16,12 @@ DeviceOption = Annotated[Device, Option(help="auto takes a GPU if there is one."
 PrecisionOption = Annotated[
     Precision | None,
     Option(help="For a model that is not yet a bundle. By default int8 on a CPU, fp16 on a GPU."),
+]
+Augment = Annotated[
+    Literal["none", "flip", "multiscale"], Option(help="Also look mirrored, or at other scales.")
+]
+Data = Annotated[
+    Path, Option(help="A COCO JSON, a YOLO data.yaml, or a VOC, KITTI, MOT or VID folder.")
 ]
 Size = Annotated[int | None, Option(help="The long side of the network's input.")]
 

@@ -11,10 +11,11 @@ import torch
 from safetensors.numpy import load_file, save_file
 
 from houghnet.export.fp16 import halve
-from houghnet.export.graphs import Graph, Tensors, graphs_of
+from houghnet.export.graphs import AnyGraph, graphs_of
 from houghnet.export.int8 import quantise
 from houghnet.export.tracing import to_onnx
 from houghnet.inference.bundle import (
+    BESIDE_CHECKPOINT,
     CALIBRATION,
     MANIFEST,
     REFERENCE,
@@ -23,17 +24,17 @@ from houghnet.inference.bundle import (
     Bundle,
     Manifest,
     checkpoint_version,
-    file_digest,
 )
 from houghnet.inference.geometry import Fit
 from houghnet.inference.images import decode
 from houghnet.inference.reference import MAPS, check_reference
-from houghnet.inference.runtime import open_runtime
+from houghnet.inference.runtime import choose_device, default_precision, open_runtime
+from houghnet.models.base import Network, Tensors
 from houghnet.models.card import CARD, TRAINING_IMAGES, find_card
 from houghnet.models.checkpoint import load_checkpoint
 from houghnet.models.errors import ModelError
+from houghnet.models.files import file_digest
 from houghnet.models.names import Precision
-from houghnet.models.network import HoughNet
 from houghnet.models.peaks import Detections
 
 REFERENCE_PHOTO = Path(__file__).with_name("astronaut.jpg")
@@ -50,10 +51,12 @@ def export(
     if out.exists() and not (out / MANIFEST).exists() and (out.is_file() or any(out.iterdir())):
         raise ModelError(f"{out} holds something other than a bundle: choose a new folder")
     if precision == "int8" and not card.with_name(CALIBRATION).exists():
-        raise ModelError(f"int8 needs {card.with_name(CALIBRATION)}, which training writes")
+        raise ModelError(
+            f"int8 needs {card.with_name(CALIBRATION)}, which only some training runs write"
+        )
     version = checkpoint_version(card)
 
-    report("Loading the checkpoint and its trunk (167 MB, fetched once)")
+    report("Loading the checkpoint. A DETR trunk is 167 MB, fetched once")
     network = load_checkpoint(model)
     graphs = graphs_of(network)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -61,7 +64,7 @@ def export(
         draft = Path(scratch)
         examples, reference = _run_checkpoint(graphs)
         if precision == "fp16":
-            halve(network.trunk)
+            halve(network)
         for name, graph in graphs.items():
             report(f"Exporting {name}.onnx")
             proto = to_onnx(graph, *examples[name])
@@ -84,21 +87,28 @@ def export(
     return Bundle.read(out)
 
 
+def export_beside(checkpoint: Path, report: Callable[[str], None]) -> Bundle:
+    """The bundle that this machine would serve, in the checkpoint's own folder."""
+    precision = default_precision(checkpoint, choose_device("auto"))
+    return export(checkpoint, checkpoint / BESIDE_CHECKPOINT, precision, report)
+
+
 @torch.no_grad()
 def _run_checkpoint(
-    graphs: dict[str, Graph],
+    graphs: dict[str, AnyGraph],
 ) -> tuple[dict[str, tuple[Tensors, list[str]]], Arrays]:
     """Each graph's example inputs and output names, and the reference to store."""
     photo = decode(REFERENCE_PHOTO.read_bytes())
-    size = min(graphs["detect"].network.card.sizes)
+    main = next(iter(graphs.values()))
+    size, remembered = min(main.network.card.sizes), main.network.card.architecture.remembered
     image = torch.from_numpy(Fit.plan(photo.width, photo.height, size).apply(photo.pixels))
     frames = torch.stack([image, image.flip(0), image.flip(0, 1)])
-    detected = graphs["detect"](frames)
-    given = {
-        "images": frames[:1],
-        "kept": detected["boxes"][0, :2].contiguous(),
-        "auxiliary": detected["hidden"][None, 1:].contiguous(),
-    }
+    detected, given = main(frames), {"images": frames[:1]}
+    if "boxes" in detected:
+        given["kept"] = detected["boxes"][0, :2].contiguous()
+        given["kept_cells"] = detected["cells"][0, :2].contiguous()
+    if remembered:
+        given["auxiliary"] = detected[remembered][None, 1:].contiguous()
     pool = {name: value[:1].contiguous() for name, value in detected.items()} | given
     examples = {}
     reference: Tensors = {}
@@ -111,22 +121,19 @@ def _run_checkpoint(
             for key, value in outputs.items()
             if key in (*MAPS, *Detections._fields)
         }
-        examples[name] = ({"images": frames} if name == "detect" else inputs), list(outputs)
+        examples[name] = ({"images": frames} if graph is main else inputs), list(outputs)
     return examples, {key: np.ascontiguousarray(value) for key, value in reference.items()}
 
 
 @torch.no_grad()
-def _voters(network: HoughNet) -> Arrays:
-    gain = float(network.fusion.gain) if network.fusion else 1.0
-    heads = {"spatial": network.dense, "temporal": network.temporal, "joints": network.keypoints}
+def _voters(network: Network) -> Arrays:
     tables: Arrays = {}
-    for source, head in heads.items():
-        if head is not None:
-            field = head.voting.field
-            weights = head.voting.evidence_weights().numpy() / field.denominators()[:, None]
-            weights *= 1.0 if source == "joints" else gain
-            tables[f"{source}.weights"] = np.ascontiguousarray(weights, np.float32)
-            tables[f"{source}.regions"] = field.grid()
+    for source, (voting, gain, mix) in network.voters().items():
+        weights = gain * voting.evidence_weights().numpy() / voting.field.denominators()[:, None]
+        tables[f"{source}.weights"] = np.ascontiguousarray(weights, np.float32)
+        tables[f"{source}.regions"] = voting.field.grid()
+        if mix is not None:
+            tables[f"{source}.mix"] = np.ascontiguousarray(mix.weight)
     return tables
 
 

@@ -1,50 +1,42 @@
 """The graphs of a bundle. `detect` runs for every image, and each other one only when asked for.
 
-Graphs are joined by name: an input is the output of `detect` that has the same name.
+Graphs are joined by name: an input is the output of `detect` that has the same name. `kept` [N, 4]
+and `kept_cells` [N] are the boxes and the cells of one image's detections that were kept.
 """
 
-from typing import ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
+from houghnet.models.architectures import PaperArchitecture
+from houghnet.models.base import Network, Tensors
+from houghnet.models.boxes import cell_centres
+from houghnet.models.cuboids import depth_of, direction_of
+from houghnet.models.hosts.network import HostNet
 from houghnet.models.network import HoughNet
-from houghnet.models.trunk import LEVELS, QUERIES
+from houghnet.models.paper import STRIDE, PaperNet
 
-Tensors = dict[str, Tensor]
+Net = TypeVar("Net", bound=Network)
+KEPT = {"kept": {0: "count"}, "kept_cells": {0: "count"}}
 
 
-class Graph(nn.Module):
+class Graph(nn.Module, Generic[Net]):
     axes: ClassVar[dict[str, dict[int, str]]]
     """Each input, in order, and its axes of free length. h and w count cells at stride 32."""
 
-    def __init__(self, network: HoughNet) -> None:
+    def __init__(self, network: Net) -> None:
         super().__init__()
         self.network = network
 
-    def presence(self, votes: Tensor) -> Tensor:
-        return self.network.dense.logits(votes).amax(dim=1)
 
-
-class DetectGraph(Graph):
-    """RGB uint8 images [B, H, W, 3] to the best detections and what the other graphs need."""
-
+class MainGraph(Graph[Network]):
     axes: ClassVar = {"images": {0: "batch", 1: "32*h", 2: "32*w"}}
 
     def forward(self, images: Tensor) -> Tensors:
-        network, plan = self.network, self.network.card.architecture
-        features = network.trunk(images)
-        hidden, votes, boxes, _ = network.dense(*(features[level] for level in LEVELS))
-        queries = {name: features[name] for name in QUERIES if plan.fusion}
-        outputs: Tensors = network.detect(votes, boxes, *queries.values())._asdict()
-        outputs |= {"hidden": hidden, "presence": self.presence(votes)}
-        if plan.masks or plan.keypoints:
-            outputs |= {level: features[level] for level in LEVELS}
-        if plan.temporal:
-            outputs |= {"dense_votes": votes, "dense_boxes": boxes} | queries
-        return outputs
+        return self.network(images)
 
 
-class TemporalGraph(Graph):
+class TemporalGraph(Graph[HoughNet]):
     """Decodes one image again, with votes from the `hidden` of one or two other frames."""
 
     axes: ClassVar = {
@@ -70,30 +62,25 @@ class TemporalGraph(Graph):
         votes = dense_votes + temporal_votes
         queries = [query for query in (query_logits, query_boxes) if query is not None]
         outputs: Tensors = self.network.detect(votes, dense_boxes, *queries)._asdict()
-        return outputs | {"motion": motion, "presence": self.presence(votes)}
+        return outputs | {"motion": motion, "presence": self.network.presence(votes)}
 
 
-class InstanceGraph(Graph):
+class InstanceGraph(Graph[HoughNet]):
     axes: ClassVar = {
         "stride8": {2: "4*h", 3: "4*w"},
         "stride16": {2: "2*h", 3: "2*w"},
         "stride32": {2: "h", 3: "w"},
-        "kept": {0: "count"},
+        "kept": KEPT["kept"],
     }
 
 
 class MaskGraph(InstanceGraph):
-    """One image's levels and the boxes that were kept [N, 4], to their masks."""
-
     def forward(self, stride8: Tensor, stride16: Tensor, stride32: Tensor, kept: Tensor) -> Tensors:
         assert self.network.masks is not None
-        logits, frames = self.network.masks(stride8, stride16, stride32, [kept])
-        return {"logits": logits, "frames": frames}
+        return self.network.masks(stride8, stride16, stride32, [kept])._asdict()
 
 
 class KeypointGraph(InstanceGraph):
-    """One image's levels and the boxes that were kept [N, 4], to their joints."""
-
     def forward(self, stride8: Tensor, stride16: Tensor, stride32: Tensor, kept: Tensor) -> Tensors:
         head = self.network.keypoints
         assert head is not None
@@ -102,10 +89,77 @@ class KeypointGraph(InstanceGraph):
         return outputs | {"hidden": maps.hidden, "frames": maps.frames}
 
 
-def graphs_of(network: HoughNet) -> dict[str, Graph]:
-    optional = {"temporal": TemporalGraph, "masks": MaskGraph, "keypoints": KeypointGraph}
-    parts = network.card.architecture.parts
-    kinds = {"detect": DetectGraph} | {
-        name: kind for name, kind in optional.items() if name in parts
+class PaperTemporalGraph(Graph[PaperNet]):
+    axes: ClassVar = {
+        "features": {2: "8*h", 3: "8*w"},
+        "auxiliary": {1: "frames", 3: "8*h", 4: "8*w"},
+        "dense_votes": {2: "8*h", 3: "8*w"},
+        "dense_boxes": {1: "cells"},
     }
+
+    def forward(
+        self, features: Tensor, auxiliary: Tensor, dense_votes: Tensor, dense_boxes: Tensor
+    ) -> Tensors:
+        return self.network.revote(features, auxiliary, dense_votes, dense_boxes)
+
+
+class PaperInstanceGraph(Graph[PaperNet]):
+    axes: ClassVar = {"features": {2: "8*h", 3: "8*w"}} | KEPT
+
+
+class PaperMaskGraph(PaperInstanceGraph):
+    def forward(self, features: Tensor, kept: Tensor, kept_cells: Tensor) -> Tensors:
+        return self.network.last.masks(features, [kept], [kept_cells])._asdict()
+
+
+class PaperKeypointGraph(PaperInstanceGraph):
+    def forward(self, features: Tensor, kept: Tensor, kept_cells: Tensor) -> Tensors:
+        joints, tally = self.network.last.poses(features, kept, kept_cells)
+        if tally.hidden is None:
+            return joints._asdict()
+        corners = cell_centres(features, STRIDE)
+        frames = (corners[[0, -1]].flatten() + corners.new_tensor([-2, -2, 2, 2]))[None]
+        return joints._asdict() | {"hidden": tally.hidden, "frames": frames}
+
+
+class CuboidGraph(Graph[PaperNet]):
+    """`depth` is in metres for each input pixel of the camera's focal length."""
+
+    axes: ClassVar = {"features": {2: "8*h", 3: "8*w"}, "kept_cells": KEPT["kept_cells"]}
+
+    def forward(self, features: Tensor, kept_cells: Tensor) -> Tensors:
+        plan, heads = self.network.card.architecture, self.network.last
+        assert isinstance(plan, PaperArchitecture)
+        dep, dim, rot = (heads.at(name, features, [kept_cells]) for name in ("dep", "dim", "rot"))
+        depth = depth_of(dep) / plan.focal
+        return {"depth": depth, "dimensions": dim, "direction": direction_of(rot)}
+
+
+class HostMaskGraph(Graph[HostNet]):
+    axes: ClassVar = {"features": {2: "4*h", 3: "4*w"}, "kept": KEPT["kept"]}
+
+    def forward(self, features: Tensor, kept: Tensor) -> Tensors:
+        assert self.network.heads.masks is not None
+        return self.network.heads.masks.masks(features, [kept])._asdict()
+
+
+AnyGraph = Graph[Network]
+KINDS: dict[str, dict[str, type]] = {
+    "detr": {"temporal": TemporalGraph, "masks": MaskGraph, "keypoints": KeypointGraph},
+    "paper": {
+        "temporal": PaperTemporalGraph,
+        "masks": PaperMaskGraph,
+        "keypoints": PaperKeypointGraph,
+        "boxes3d": CuboidGraph,
+    },
+    "host": {"masks": HostMaskGraph},
+    "generator": {},
+}
+
+
+def graphs_of(network: Network) -> dict[str, AnyGraph]:
+    """The main one first."""
+    plan = network.card.architecture
+    kinds = {"detect" if plan.tasks else "generate": MainGraph}
+    kinds |= {name: kind for name, kind in KINDS[plan.family].items() if getattr(plan, name)}
     return {name: kind(network).eval() for name, kind in kinds.items()}

@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from onnx_ir.passes.common import RemoveUnusedNodesPass, TopologicalSortPass
 
 Calibration = dict[str, NDArray[np.float32]]
-STEM = "trunk.borrowed.backbone.conv1"
-"""It stays float32: rounding it costs twice the error of all the other layers, and saves little."""
 
 
 def quantise(proto: onnx.ModelProto, calibration: Calibration) -> onnx.ModelProto:
@@ -20,8 +18,10 @@ def quantise(proto: onnx.ModelProto, calibration: Calibration) -> onnx.ModelProt
     for node in list(model.graph):
         weight = node.inputs[1] if node.op_type == "Conv" else None
         name = str(weight and weight.name).removeprefix("network.").removesuffix(".weight")
-        if f"{name}.range" not in calibration or name == STEM:
+        if f"{name}.range" not in calibration:
             continue
+        if len(calibration[f"{name}.mean"]) == 3:
+            continue  # rounding the stem costs twice the error of all the rest, and saves little
         source = node.inputs[0]
         assert source is not None
         # Max pooling commutes with rounding, and is several times faster on bytes.

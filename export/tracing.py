@@ -7,12 +7,13 @@ import onnx
 import torch
 from torch.export import Dim
 
-from houghnet.export.graphs import Graph, Tensors
+from houghnet.export.graphs import AnyGraph
+from houghnet.models.base import Tensors
 
 OPSET = 18
 
 
-def to_onnx(graph: Graph, inputs: Tensors, outputs: list[str]) -> onnx.ModelProto:
+def to_onnx(graph: AnyGraph, inputs: Tensors, outputs: list[str]) -> onnx.ModelProto:
     """Trace with example `inputs`, none of whose free axes may have a length of 1."""
     lengths = {name: Dim(name, min=2, max=4096) for name in ("h", "w")}
 

@@ -18,6 +18,7 @@ from safetensors.numpy import load_file
 
 from houghnet.models.card import CARD, Card, find_card
 from houghnet.models.errors import ModelError
+from houghnet.models.files import file_digest
 from houghnet.models.names import Precision
 from houghnet.models.record import Record, describe
 
@@ -29,7 +30,7 @@ VOTERS = "voters.safetensors"
 CALIBRATION = "calibration.safetensors"
 ENGINES = "engines"
 BESIDE_CHECKPOINT = "bundle"
-EXPORT_REVISION = 1
+EXPORT_REVISION = 2
 """Raise this when export writes better graphs, so that cached bundles are built again."""
 
 
@@ -41,6 +42,15 @@ class Manifest(Record):
     files: dict[str, str]
     """The SHA-256 of each graph and table."""
 
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        try:
+            return cls.model_validate_json((folder / MANIFEST).read_bytes())
+        except ValidationError as error:
+            raise ModelError(
+                f"{folder} is not a bundle of this release: {describe(error)}"
+            ) from None
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -50,12 +60,7 @@ class Bundle:
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
-        try:
-            manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
-        except ValidationError as error:
-            raise ModelError(
-                f"{folder} is not a bundle of this release: {describe(error)}"
-            ) from None
+        manifest = Manifest.read(folder)
         for name, digest in manifest.files.items():
             if not (folder / name).is_file() or file_digest(folder / name) != digest:
                 raise ModelError(f"{folder / name} is missing or damaged: export the model again")
@@ -66,16 +71,19 @@ class Bundle:
         files = (self.folder / name for name in self.manifest.files)
         return {file.stem: file for file in files if file.suffix == ".onnx"}
 
+    @property
+    def main(self) -> str:
+        """The graph that takes images."""
+        return "detect" if self.card.tasks else "generate"
+
     @cached_property
     def voters(self) -> Arrays:
         """`<source>.weights` [classes, regions, hidden], already divided by each region's size,
-        and `<source>.regions` [side, side], for the sources spatial, temporal and joints."""
+        and `<source>.regions` [side, side], for the sources spatial, temporal and joints.
+
+        Scalable voting has weights for its N maps, and `spatial.mix` [classes, N, 3, 3].
+        """
         return load_file(self.folder / VOTERS)
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def checkpoint_version(card: Path) -> str:
@@ -100,9 +108,9 @@ def open_bundle(model: str | Path, precision: Precision) -> Bundle:
         return Bundle.read(card.parent)
     version = checkpoint_version(card)
     if (card.parent / BESIDE_CHECKPOINT / MANIFEST).exists():
-        beside = Bundle.read(card.parent / BESIDE_CHECKPOINT)
-        if (beside.manifest.version, beside.manifest.precision) == (version, precision):
-            return beside
+        beside = Manifest.read(card.parent / BESIDE_CHECKPOINT)
+        if (beside.version, beside.precision) == (version, precision):
+            return Bundle.read(card.parent / BESIDE_CHECKPOINT)
     folder = cache_folder() / f"{version}-{precision}-{EXPORT_REVISION}"
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / MANIFEST).exists():

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from houghnet.inference.augmenting import average_mirrored, other_scales, soft_nms
 from houghnet.inference.batching import Batcher
 from houghnet.inference.bundle import open_bundle
-from houghnet.inference.explanation import explain
+from houghnet.inference.explanation import EXPLAINING, explain
 from houghnet.inference.geometry import Fit, Floats
 from houghnet.inference.images import ImageLike, Photo, Pixels, read
 from houghnet.inference.looks import Finding, Look
@@ -23,7 +24,7 @@ from houghnet.inference.runtime import choose_device, default_precision, open_ru
 from houghnet.inference.scenes import outline, same_scene
 from houghnet.inference.tiling import MAX_TILED_SIDE, merge, tiles
 from houghnet.inference.trace import Trace
-from houghnet.models.errors import InputError
+from houghnet.models.errors import InputError, ModelError
 from houghnet.models.names import DEFAULT_MODEL, Device, Precision
 
 MAX_AUXILIARIES = 2
@@ -37,13 +38,14 @@ class Frame:
     photo: Photo
     look: Look
     version: str
+    remembered: str | None
+    """The output that temporal votes need of it."""
 
     @cached_property
     def memory(self) -> "Memory":
+        kept = self.look.outputs[self.remembered] if self.remembered else np.empty(0, np.float32)
         size = (self.photo.width, self.photo.height)
-        return Memory(
-            self.version, size, self.look.outputs["hidden"].copy(), outline(self.photo.pixels)
-        )
+        return Memory(self.version, size, kept.copy(), outline(self.photo.pixels))
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ class Detector:
         device = choose_device(device)
         self.bundle = open_bundle(model, precision or default_precision(model, device))
         self.card = self.bundle.card
+        if not self.card.tasks:
+            raise ModelError(f"{model} makes photos and detects nothing: use `houghnet predict`")
         self.name = ModelName(name=self.card.name, version=self.bundle.manifest.version)
         self.runtime = open_runtime(self.bundle, device)
         check_reference(self.bundle, self.runtime.sessions)
@@ -95,8 +99,8 @@ class Detector:
         options.check(self.card)
         if len(auxiliary) > MAX_AUXILIARIES:
             raise InputError(f"at most {MAX_AUXILIARIES} auxiliary frames, not {len(auxiliary)}")
-        if auxiliary and options.tile:
-            raise InputError("tile cannot be used with auxiliary frames")
+        if auxiliary:
+            options.check_video()
         photo, *others = (self.read(each, options, trace) for each in (image, *auxiliary))
         for other in others:
             if (other.width, other.height) != (photo.width, photo.height):
@@ -105,46 +109,50 @@ class Detector:
                     f" and an auxiliary is {other.width}x{other.height}"
                 )
         frame = self.observe(photo, options, trace)
-        others = others if self.card.architecture.temporal else []
-        memories = [self.observe(other, options, trace).memory for other in others]
-        return self.conclude(frame, memories, options, trace)
+        others = others if frame.remembered else []
+        memories = (self.observe(other, options, trace).memory for other in others)
+        kept = [memory for memory in memories if memory.continues(frame.memory)]
+        return self.conclude(frame, kept, options, trace)
 
     def read(self, image: ImageLike, options: Options, trace: Trace) -> Photo:
+        size = max(self.card.sizes) if options.augment == "multiscale" else self.size(options)
         with trace.stage("decode"):
-            return read(image, MAX_TILED_SIDE if options.tile else self.size(options))
+            return read(image, MAX_TILED_SIDE if options.tile else size)
 
     def size(self, options: Options) -> int:
         return options.size or self.card.size
 
     def observe(self, photo: Photo, options: Options, trace: Trace) -> Frame:
         """The costly half of detection, which needs no other frame."""
-        fit = Fit.plan(photo.width, photo.height, self.size(options))
-        return Frame(photo, self._look(fit, photo.pixels, trace), self.name.version)
+        fit = Fit.plan(photo.width, photo.height, self.size(options), self.card.padding)
+        look = self._look(fit, photo.pixels, trace)
+        return Frame(photo, look, self.name.version, self.card.architecture.remembered)
 
     def conclude(
         self, frame: Frame, memories: Sequence[Memory], options: Options, trace: Trace
     ) -> Result:
-        """The cheap half: temporal votes, the threshold, then masks and poses of what is kept."""
+        """The cheap half: temporal votes, the threshold, then masks and poses of what is kept.
+
+        `memories` are of frames that this one continues.
+        """
         photo, look = frame.photo, frame.look
-        hidden = [memory.hidden for memory in memories if memory.continues(frame.memory)]
-        if hidden and self.card.architecture.temporal:
+        if frame.remembered and (hidden := [memory.hidden for memory in memories]):
             with trace.stage("infer"):
                 inputs = look.outputs | {"auxiliary": np.stack(hidden, axis=1)}
                 look = Look(look.fit, look.outputs | self.runtime.sessions["temporal"](inputs))
-        findings = self._select(look, options, trace)
+        findings = self._select(self._findings(look, photo, options, trace), options, trace)
         if options.tile:
-            for fit, pixels in tiles(photo, self.size(options)):
+            for fit, pixels in tiles(photo, self.size(options), self.card.padding):
                 tile = self._look(fit, pixels, trace)
-                findings += self._select(tile, options, trace)
+                findings += self._select(tile.findings(self._threshold(options)), options, trace)
                 # The other maps are megabytes, which many tiles should not pile up.
-                tile.outputs = {k: tile.outputs[k] for k in ("priors", "votes", "cells", "hidden")}
+                tile.outputs = {k: v for k, v in tile.outputs.items() if k in EXPLAINING}
             findings = merge(findings, photo)[: options.max_detections]
 
         reply_id = secrets.token_hex(16)
+        limits = photo.width, photo.height
         detections = [
-            describe_finding(
-                f"{reply_id}-{number}", finding, self.card, (photo.width, photo.height)
-            )
+            describe_finding(f"{reply_id}-{number}", finding, self.card, limits, options.camera)
             for number, finding in enumerate(findings)
         ]
         explanation = explain(self.bundle, photo, look, findings) if options.explain else None
@@ -164,28 +172,43 @@ class Detector:
             image = fit.apply(pixels)
         return Look(fit, self.batcher(image, trace))
 
-    def _select(self, look: Look, options: Options, trace: Trace) -> list[Finding]:
-        """The findings that the caller wants, with their masks and poses."""
+    def _threshold(self, options: Options) -> float:
+        return self.card.threshold if options.threshold is None else options.threshold
+
+    def _findings(self, look: Look, photo: Photo, options: Options, trace: Trace) -> list[Finding]:
+        if options.augment == "none":
+            return look.findings(self._threshold(options))
+        if options.augment == "flip":
+            mirrored = self._look(look.fit, np.ascontiguousarray(photo.pixels[:, ::-1]), trace)
+            merged = average_mirrored(look.findings(0), mirrored.findings(0), photo.width)
+        else:
+            looks = [self._look(f, photo.pixels, trace) for f in other_scales(self.card, look.fit)]
+            merged = soft_nms(look.findings(0), [f for own in looks for f in own.findings(0)])
+        return [finding for finding in merged if finding.score >= self._threshold(options)]
+
+    def _select(self, findings: list[Finding], options: Options, trace: Trace) -> list[Finding]:
+        """The findings that the caller wants, with their masks, poses and 3D boxes."""
         categories, skeleton = self.card.categories, self.card.skeleton
-        threshold = self.card.threshold if options.threshold is None else options.threshold
         findings = [
             finding
-            for finding in look.findings(threshold)
+            for finding in findings
             if not options.classes or categories[finding.label].name in options.classes
         ][: options.max_detections]
-        if "masks" in options.tasks:
-            self._add_part("masks", look, findings, trace)
-        if "keypoints" in options.tasks and skeleton:
-            jointed = [f for f in findings if categories[f.label].id == skeleton.category_id]
-            self._add_part("keypoints", look, jointed, trace)
+        for task in set(options.tasks) - {"boxes"}:
+            wanted = findings
+            if task == "keypoints" and skeleton:
+                wanted = [f for f in findings if categories[f.label].id == skeleton.category_id]
+            for look in {finding.look for finding in wanted}:
+                self._add_part(task, look, [f for f in wanted if f.look is look], trace)
         return findings
 
     def _add_part(self, task: str, look: Look, findings: list[Finding], trace: Trace) -> None:
         for start in range(0, len(findings), INSTANCES_A_RUN):
             group = findings[start : start + INSTANCES_A_RUN]
-            boxes = look.fit.clip(look.outputs["boxes"][0, [finding.row for finding in group]])
+            boxes, cells = (look.outputs[k][0, [f.row for f in group]] for k in ("boxes", "cells"))
+            kept = {"kept": look.fit.clip(boxes), "kept_cells": cells}
             with trace.stage("infer"):
-                outputs = self.runtime.sessions[task](look.outputs | {"kept": boxes})
+                outputs = self.runtime.sessions[task](look.outputs | kept)
             for row, finding in enumerate(group):
                 # A bottom-up head has one heat map for all, not one each.
                 finding.parts[task] = {k: v[row % len(v)] for k, v in outputs.items()}

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from houghnet.inference.cuboids import EDGES, FRONT
 from houghnet.inference.geometry import shrink
 from houghnet.inference.images import Photo
 from houghnet.inference.masks import reduced
@@ -56,7 +57,12 @@ def draw_detections(
     pen, line = ImageDraw.Draw(picture), max(2, round(max(width, height) / 400))
     for detection, tint in worst_first:
         box = (np.reshape(detection.box, (2, 2)) * scale).ravel().tolist()
-        pen.rectangle(box, outline=tint, width=line)
+        if detection.box3d:
+            corners = (np.array(detection.box3d.corners) * scale).clip(-4 * MAX_SIDE, 4 * MAX_SIDE)
+            for edge in (*EDGES, *FRONT):
+                pen.line(corners[list(edge)].ravel().tolist(), tint, 1 if edge in FRONT else line)
+        else:
+            pen.rectangle(box, outline=tint, width=line)
         if detection.keypoints and skeleton:
             shown = {
                 number: (joint.x * scale[0], joint.y * scale[1])

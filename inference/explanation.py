@@ -5,6 +5,7 @@ and a detection's votes are worked out only when somebody asks.
 """
 
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import cv2
@@ -21,6 +22,10 @@ from houghnet.models.record import Record
 
 Rectangle = tuple[float, float, float, float]
 PICTURE_SIDE = 1280
+SHARED = -1
+"""The channel of a target that listens to all of the scalable head's maps."""
+EXPLAINING = ("priors", "votes", "cells", "hidden", "motion", "shared", "parts")
+"""The outputs of a look that its findings are explained from."""
 HIDDEN_OF = {"spatial": "hidden", "temporal": "motion"}
 
 
@@ -43,6 +48,11 @@ class Target(Record):
     channel: int
     cell: int
     electorates: tuple[int, ...]
+    """None, if the head does not vote."""
+    mix: list[list[float]] | None = None
+    """For scalable voting: what each shared map counts for in each of the 3x3 cells around."""
+    parts: list[Rectangle] | None = None
+    """For a UoI model: the intersections that were united."""
 
 
 class Index(Record):
@@ -78,10 +88,15 @@ class Explanation:
     def picture(self) -> Pixels:
         return np.asarray(cv2.imdecode(self.arrays["picture"], cv2.IMREAD_COLOR_RGB), np.uint8)
 
-    def target(self, number: int, keypoint: str | None = None) -> Target:
+    def target(self, number: int, keypoint: str | None = None, *, parts: bool = False) -> Target:
+        """One that has voters or, with `parts`, was united."""
         key = str(number) if keypoint is None else f"{number}/{keypoint}"
-        if key in self.index.targets:
-            return self.index.targets[key]
+        if target := self.index.targets.get(key):
+            if parts and not target.parts:
+                raise InputError("only a detection of a UoI model has parts")
+            if not parts and not target.electorates:
+                raise InputError(f"this model does not find the {target.title} by voting")
+            return target
         if str(number) not in self.index.targets:
             raise IndexError(f"there is no detection {number}")
         joints = [k.partition("/")[2] for k in self.index.targets if k.startswith(f"{number}/")]
@@ -96,12 +111,13 @@ class Explanation:
             weights = self.arrays[f"{electorate.source}.weights.{target.channel}"]
             regions = self.arrays[f"{electorate.source}.regions"]
             row, column = divmod(target.cell, hidden.shape[2])
-            dy, dx = np.nonzero(regions >= 0)
-            y, x = row - dy + len(regions) // 2, column - dx + len(regions) // 2
-            seen = (y >= 0) & (y < hidden.shape[1]) & (x >= 0) & (x < hidden.shape[2])
-            y, x, region = y[seen], x[seen], regions[dy, dx][seen]
-            votes = np.zeros(hidden.shape[1:], np.float32)
-            votes[y, x] = (weights[region] * hidden[:, y, x].T).sum(axis=1) * electorate.step
+            if target.mix is None:
+                votes = _received(hidden, regions, weights, row, column)
+            else:  # where its ReLUs are open, the scalable head is linear too
+                cells = product(range(row - 1, row + 2), range(column - 1, column + 2))
+                each = zip(np.tensordot(target.mix, weights, 1), cells, strict=True)
+                votes = np.sum([_received(hidden, regions, own, *cell) for own, cell in each], 0)
+            votes *= electorate.step
             source = "temporal" if electorate.source == "temporal" else "spatial"
             tallies.append(Tally(source, electorate.frame, votes))
         return tallies
@@ -120,12 +136,26 @@ class Explanation:
         return Votes(logit=target.logit, prior=target.prior, voters=voters)
 
 
-def explain(bundle: Bundle, photo: Photo, whole: Look, findings: list[Finding]) -> Explanation:
+def _received(hidden: Floats, regions: Floats, weights: Floats, row: int, column: int) -> Floats:
+    dy, dx = np.nonzero(regions >= 0)
+    y, x = row - dy + len(regions) // 2, column - dx + len(regions) // 2
+    seen = (y >= 0) & (y < hidden.shape[1]) & (x >= 0) & (x < hidden.shape[2])
+    y, x, region = y[seen], x[seen], regions[dy, dx][seen]
+    votes = np.zeros(hidden.shape[1:], np.float32)
+    votes[y, x] = (weights[region] * hidden[:, y, x].T).sum(axis=1)
+    return votes
+
+
+def explain(
+    bundle: Bundle, photo: Photo, whole: Look, findings: list[Finding]
+) -> Explanation | None:
+    """None for a model that neither votes nor unites."""
+    if not bundle.voters and "parts" not in whole.outputs:
+        return None
     picture = cv2.cvtColor(shrink(photo.pixels, PICTURE_SIDE), cv2.COLOR_RGB2BGR)
-    arrays: Arrays = {
-        "picture": cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 85])[1],
-        "presence": whole.outputs["presence"][0].copy(),
-    }
+    arrays: Arrays = {"picture": cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, 85])[1]}
+    if "presence" in whole.outputs:
+        arrays["presence"] = whole.outputs["presence"][0].copy()
     electorates: list[Electorate] = []
     numbers: dict[tuple[object, str], int] = {}
     targets: dict[str, Target] = {}
@@ -137,15 +167,17 @@ def explain(bundle: Bundle, photo: Photo, whole: Look, findings: list[Finding]) 
             arrays[f"hidden.{number}"] = np.rint(hidden / step).astype(np.int16, order="C")
             arrays[f"{source}.regions"] = bundle.voters[f"{source}.regions"]
             electorates.append(Electorate(source=source, frame=frame.tolist(), step=step))
-        arrays[f"{source}.weights.{channel}"] = bundle.voters[f"{source}.weights"][channel]
+        weights = bundle.voters[f"{source}.weights"]
+        arrays[f"{source}.weights.{channel}"] = weights if channel == SHARED else weights[channel]
         return numbers[owner, source]
 
     for number, finding in enumerate(findings):
         look, outputs = finding.look, finding.look.outputs
         prior, votes, cell = (outputs[key][0, finding.row] for key in ("priors", "votes", "cells"))
         title, box = bundle.card.categories[finding.label].name, finding.box.tolist()
+        channel = SHARED if "shared" in outputs else finding.label
         voting = tuple(
-            enrol(look, source, outputs[name][0], look.frame, finding.label)
+            enrol(look, source, outputs[name][0], look.frame, channel)
             for source, name in HIDDEN_OF.items()
             if name in outputs
         )
@@ -154,15 +186,20 @@ def explain(bundle: Bundle, photo: Photo, whole: Look, findings: list[Finding]) 
             box=box,
             logit=prior + votes,
             prior=prior,
-            channel=finding.label,
+            channel=channel,
             cell=cell,
             electorates=voting,
+            mix=_mix(bundle, finding, cell) if channel == SHARED else None,
+            parts=_parts(finding) if "parts" in outputs else None,
         )
         if bundle.card.skeleton and (pose := finding.parts.get("keypoints")):
-            frame = look.fit.frames_to_original(pose["frames"])[0]
             points = look.fit.points_to_original(pose["points"]).tolist()
-            owner = look, frame.tobytes()
             for joint, name in enumerate(bundle.card.skeleton.joints):
+                voting = ()
+                if "hidden" in pose:
+                    frame = look.fit.frames_to_original(pose["frames"])[0]
+                    owner = look, frame.tobytes()
+                    voting = (enrol(owner, "joints", pose["hidden"], frame, joint),)
                 targets[f"{number}/{name}"] = Target(
                     title=name,
                     box=box,
@@ -171,7 +208,7 @@ def explain(bundle: Bundle, photo: Photo, whole: Look, findings: list[Finding]) 
                     prior=pose["priors"][joint],
                     channel=joint,
                     cell=pose["cells"][joint],
-                    electorates=(enrol(owner, "joints", pose["hidden"], frame, joint),),
+                    electorates=voting,
                 )
     index = Index(
         width=photo.width,
@@ -181,3 +218,16 @@ def explain(bundle: Bundle, photo: Photo, whole: Look, findings: list[Finding]) 
         targets=targets,
     )
     return Explanation(index, arrays)
+
+
+def _mix(bundle: Bundle, finding: Finding, cell: int) -> list[list[float]]:
+    shared = finding.look.outputs["shared"][0]
+    row, column = divmod(cell, shared.shape[2])
+    lit = np.pad(shared > 0, ((0, 0), (1, 1), (1, 1)))[:, row : row + 3, column : column + 3]
+    return (bundle.voters["spatial.mix"][finding.label] * lit).reshape(-1, 9).T.tolist()
+
+
+def _parts(finding: Finding) -> list[Rectangle]:
+    """A small group repeats its leader."""
+    parts = finding.look.fit.boxes_to_original(finding.look.outputs["parts"][0, finding.row])
+    return list(dict.fromkeys(map(tuple, parts.astype(float).round(2).tolist())))

@@ -16,6 +16,7 @@ from houghnet.inference.options import Options
 from houghnet.inference.overlap import overlapped
 from houghnet.inference.replies import Detection
 from houghnet.inference.trace import Trace
+from houghnet.inference.translator import Translator
 from houghnet.models.errors import InputError
 from houghnet.models.files import write_atomically
 
@@ -62,6 +63,30 @@ def find_sources(paths: Sequence[Path], out: Path) -> list[Source]:
     return [Source(path, name) for path, name in found.items()]
 
 
+def translate(
+    translator: Translator,
+    out: Path,
+    sources: list[Source],
+    advance: Callable[[Source, float], None],
+) -> dict[str, str]:
+    """A generator's photo of each label map. Returns each failure's cause by name."""
+    failures = {}
+    for source in sources:
+        (file := out / "drawn" / f"{source.name}.png").parent.mkdir(parents=True, exist_ok=True)
+        try:
+            translator(source.path).save(file)
+        except InputError as error:
+            failures[source.name] = str(error)
+        advance(source, 1)
+    return _listed(failures, out)
+
+
+def _listed(failures: dict[str, str], out: Path) -> dict[str, str]:
+    lines = (json.dumps({"file": name, "error": cause}) + "\n" for name, cause in failures.items())
+    write_atomically(out / FAILURES, "".join(lines).encode())
+    return failures
+
+
 @dataclass
 class Prediction:
     """One output folder. A line in its results is written only when that file is wholly done."""
@@ -91,11 +116,7 @@ class Prediction:
                 else:
                     results.write(json.dumps({"file": source.name} | row) + "\n")
                 advance(source, 1)
-        lines = (
-            json.dumps({"file": name, "error": cause}) + "\n" for name, cause in failures.items()
-        )
-        write_atomically(self.out / FAILURES, "".join(lines).encode())
-        return failures
+        return _listed(failures, self.out)
 
     def write_coco(self) -> None:
         """An image's id is its file's number if it has one, as in COCO, and else its name."""
@@ -124,7 +145,7 @@ class Prediction:
         result = self.detector.detect(source.path, (), self.options, Trace())
         if self.draw:
             result.draw().save(self._output("drawn", source, ".jpg"), quality=90)
-        if self.options.explain:
+        if result.explanation:
             for number in range(min(len(result.detections), VOTE_MAPS)):
                 result.vote_map(number).save(self._output("drawn", source, f".votes{number}.jpg"))
         return result.model_dump(mode="json", exclude_none=True, exclude={"timing_ms"})

@@ -16,6 +16,7 @@ MULTIPLE = 32
 ASPECTS = (1, 7 / 8, 3 / 4, 2 / 3, 9 / 16, 1 / 2, 2 / 5, 1 / 3)
 MAX_STRETCH = 1.15
 PADDING = (124, 116, 104)
+MIN_PADDED = 128
 
 
 def short_sides(size: int) -> list[int]:
@@ -42,15 +43,29 @@ class Fit:
     canvas: tuple[int, int]
     origin: tuple[float, float] = (0, 0)
     """For a tile: its corner in the whole photo. `original` is then the tile's size there."""
+    margin: tuple[int, int] = (0, 0)
+    """The padding before the content."""
+    fill: tuple[int, int, int] = PADDING
 
     @classmethod
-    def plan(cls, width: float, height: float, size: int) -> "Fit":
+    def plan(cls, width: float, height: float, size: int, padding: int | None = None) -> "Fit":
+        """`size` and `padding` are a card's."""
+        if padding:
+            return cls.padded(width, height, min(size, max(width, height)), padding)
         exact = size * min(width, height) / max(width, height)
         short = min(short_sides(size), key=lambda side: abs(math.log(side / exact)))
         filled = short if short <= exact * MAX_STRETCH else max(1, round(exact))
         if width >= height:
             return cls((width, height), (size, filled), (size, short))
         return cls((width, height), (filled, size), (short, size))
+
+    @classmethod
+    def padded(cls, width: float, height: float, long_side: float, multiple: int) -> "Fit":
+        """The paper's way: centred on black. A side that is already a multiple still grows."""
+        x, y = (max(1, round(side * long_side / max(width, height))) for side in (width, height))
+        across, down = (max((side // multiple + 1) * multiple, MIN_PADDED) for side in (x, y))
+        margin = (across - x) // 2, (down - y) // 2
+        return cls((width, height), (x, y), (across, down), margin=margin, fill=(0, 0, 0))
 
     @property
     def scale(self) -> Floats:
@@ -62,13 +77,14 @@ class Fit:
         pixels = resize(pixels, *self.content)
         if self.content == self.canvas:
             return pixels
-        canvas = np.full((self.canvas[1], self.canvas[0], 3), PADDING, np.uint8)
-        canvas[: self.content[1], : self.content[0]] = pixels
+        canvas = np.full((self.canvas[1], self.canvas[0], 3), self.fill, np.uint8)
+        canvas[self.margin[1] :, self.margin[0] :][: self.content[1], : self.content[0]] = pixels
         return canvas
 
     def points_to_original(self, points: Floats) -> Floats:
         """Points [..., 2] from input pixels to the original's."""
-        return points / self.scale + np.array(self.origin, np.float32)
+        inside = points - np.array(self.margin, np.float32)
+        return inside / self.scale + np.array(self.origin, np.float32)
 
     def frames_to_original(self, frames: Floats) -> Floats:
         """Rectangles [N, 4] from input pixels to the original's."""
@@ -76,7 +92,8 @@ class Fit:
 
     def clip(self, boxes: Floats) -> Floats:
         """Boxes [N, 4] in input pixels, cut to the part of the input that shows the photo."""
-        return boxes.clip(0, np.array(2 * self.content, np.float32))
+        start = np.array(2 * self.margin, np.float32)
+        return boxes.clip(start, start + np.array(2 * self.content, np.float32))
 
     def boxes_to_original(self, boxes: Floats) -> Floats:
         return self.frames_to_original(self.clip(boxes))

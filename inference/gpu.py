@@ -14,7 +14,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from houghnet.inference.bundle import ENGINES, Arrays, Bundle, cache_folder
-from houghnet.inference.geometry import canvases
+from houghnet.inference.geometry import MIN_PADDED, canvases
 from houghnet.inference.runtime import Runtime, Session
 from houghnet.models.errors import ModelError
 from houghnet.models.names import Device
@@ -108,12 +108,12 @@ def open_gpu(bundle: Bundle, device: Device) -> Runtime:
     sessions: dict[str, Session] = {}
     for name, graph in bundle.graphs.items():
         providers = [CUDA]
-        if device == "tensorrt" and name == "detect":
+        if device == "tensorrt" and name == bundle.main:
             libraries = onnxruntime.__version__, version("tensorrt-cu13")
             providers = [(TENSORRT, tensorrt_options(bundle, gpu_name(), *libraries)), CUDA]
         sessions[name] = BoundSession(graph, providers)
     for batch, (width, height) in product(BATCHES, canvases(bundle.card.sizes)):
-        sessions["detect"]({"images": np.zeros((batch, height, width, 3), np.uint8)})
+        sessions[bundle.main]({"images": np.zeros((batch, height, width, 3), np.uint8)})
     return Runtime(device, sessions, workers=1, max_batch=BATCHES[-1])
 
 
@@ -123,6 +123,8 @@ def tensorrt_options(bundle: Bundle, *platform: str) -> dict[str, Any]:
     `trt_fp16_enable` stays off: it would let TensorRT halve the layers that export left float32.
     """
     sides = [side for canvas in canvases(bundle.card.sizes) for side in canvas]
+    if bundle.card.padding:
+        sides += [MIN_PADDED, max(sides) + bundle.card.padding]
     usual = bundle.card.size
     profile = {
         "trt_profile_min_shapes": f"images:1x{min(sides)}x{min(sides)}x3",
@@ -130,7 +132,7 @@ def tensorrt_options(bundle: Bundle, *platform: str) -> dict[str, Any]:
         "trt_profile_max_shapes": f"images:{BATCHES[-1]}x{max(sides)}x{max(sides)}x3",
     }
     # The graph's digest covers its weights and its precision.
-    key = repr((bundle.manifest.files["detect.onnx"], profile, platform))
+    key = repr((bundle.manifest.files[f"{bundle.main}.onnx"], profile, platform))
     name = hashlib.sha256(key.encode()).hexdigest()[:16]
     own = bundle.folder / ENGINES
     folder = (

@@ -45,4 +45,4 @@ class Finding:
     box: Floats
     """In the original's pixels."""
     parts: dict[str, Arrays] = field(default_factory=dict)
-    """This object's row of the outputs of the `masks` and `keypoints` graphs."""
+    """This object's row of the outputs of the graph of each task."""

@@ -1,7 +1,8 @@
 """What a caller can ask for. The HTTP routes, the commands and `Detector` share these."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, ValidationError
 
 from houghnet.models.card import Card
@@ -14,6 +15,23 @@ def _split(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return value
+
+
+def _camera(value: Any) -> Any:
+    if value is None:
+        return None
+    text = (
+        value.translate(str.maketrans("[],;", "    ")).split() if isinstance(value, str) else value
+    )
+    try:
+        rows = np.array(text, float).reshape(3, -1)
+    except (ValueError, TypeError):
+        rows = np.empty((3, 0))
+    if rows.shape[1] not in (3, 4) or not (np.abs(rows) < 1e9).all():
+        raise ValueError("give the 12 numbers of a 3x4 projection, or the 9 of 3x3 intrinsics")
+    if min(rows[0, 0], rows[1, 1]) < 1 or rows[1, 0] or rows[2, :3].tolist() != [0, 0, 1]:
+        raise ValueError("the rows must start fx, s, cx and 0, fy, cy and 0, 0, 1, in pixels")
+    return rows.ravel().tolist()
 
 
 class Options(Record):
@@ -29,6 +47,10 @@ class Options(Record):
     """The long side of the network's input: one of the model's sizes."""
     tile: bool = False
     """Also look through overlapping tiles, for small objects in large photos."""
+    augment: Literal["none", "flip", "multiscale"] = "none"
+    """Also look at the mirrored photo, or at other scales."""
+    camera: Annotated[tuple[float, ...] | None, BeforeValidator(_camera)] = None
+    """For boxes3d: a 3x4 projection such as KITTI's P2, or 3x3 intrinsics, row by row."""
     explain: bool = True
     """Keep what vote maps are made from."""
 
@@ -51,3 +73,12 @@ class Options(Record):
                 if value not in offered:
                     choices = ", ".join(map(str, offered))
                     raise InputError(f"{card.name} has no {what} {value!r}. It has: {choices}")
+        if "boxes3d" in self.tasks and self.camera is None:
+            raise InputError("boxes3d needs `camera`: a 3x4 projection or 3x3 intrinsics")
+        if self.tile and self.augment != "none":
+            raise InputError("tile cannot be used with augment")
+
+    def check_video(self) -> None:
+        if self.tile or self.augment != "none":
+            option = "tile" if self.tile else "augment"
+            raise InputError(f"{option} cannot be used with auxiliary frames, a stream or a clip")

@@ -12,7 +12,7 @@ from houghnet.models.errors import ModelError
 
 TOLERANCE = {"fp32": 0.01, "fp16": 0.05, "int8": 0.3}
 """Of a map's relative error, and the best detections' mean error. fp32 allows for TF32."""
-MAPS = ("hidden", "motion", "logits")
+MAPS = ("hidden", "motion", "logits", "picture", "features", "dimensions")
 BEST = 5
 
 
@@ -24,7 +24,7 @@ def check_reference(bundle: Bundle, sessions: Mapping[str, Session]) -> None:
     stored = load_file(bundle.folder / REFERENCE)
     tolerance = TOLERANCE[bundle.manifest.precision]
     detected: Arrays = {}
-    for name in sorted(sessions, key=lambda name: name != "detect"):
+    for name in sorted(sessions, key=lambda name: name != bundle.main):
         outputs = sessions[name](detected | _under(stored, f"{name}/in/"))
         detected = detected or outputs
         for what, error in _errors(outputs, _under(stored, f"{name}/out/")).items():
@@ -42,7 +42,10 @@ def _errors(actual: Arrays, expected: Arrays) -> dict[str, float]:
         scale = np.linalg.norm(reference) + 1e-6
         errors[name] = float(np.linalg.norm(actual[name] - reference) / scale)
     if "boxes" in expected:  # order is unstable among near ties, so match by overlap
-        overlap = iou(expected["boxes"][0, :BEST], actual["boxes"][0])
+        wanted, boxes = expected["boxes"][0, :BEST], actual["boxes"][0]
+        # A box with no area overlaps nothing, so nearness counts too.
+        nearness = 1 - np.abs(wanted[:, None] - boxes).max(axis=2) / 32
+        overlap = np.maximum(iou(wanted, boxes).clip(max=1), nearness)
         overlap *= expected["labels"][0, :BEST, None] == actual["labels"][0]
         scores = _scores(expected)[:BEST]
         misses = (1 - overlap + np.abs(scores[:, None] - _scores(actual))).min(axis=1)

@@ -22,6 +22,21 @@ class Keypoint(_Json):
     score: float
 
 
+class Box3d(_Json):
+    """In the camera's frame, as KITTI has it: metres, with x right, y down and z ahead."""
+
+    location: tuple[float, float, float]
+    """The centre of the bottom face."""
+    dimensions: tuple[float, float, float]
+    """Height, width, length."""
+    yaw: float
+    """About the y axis, in radians. 0 faces right."""
+    alpha: float
+    """The same, as seen from the camera."""
+    corners: list[tuple[float, float]]
+    """In pixels. The last four are the front."""
+
+
 class Detection(_Json):
     id: str
     label: str
@@ -32,6 +47,7 @@ class Detection(_Json):
     """x1, y1, x2, y2."""
     mask: Rle | None = None
     keypoints: list[Keypoint] | None = None
+    box3d: Box3d | None = None
     track_id: int | None = None
     votes_url: str | None = None
 
@@ -80,3 +96,5 @@ class Votes(_Json):
     prior: float
     """Whatever did not come from voting."""
     voters: list[Voter]
+    parts: list[tuple[float, float, float, float]] | None = None
+    """With view=parts: the intersections that were united."""

@@ -3,13 +3,14 @@
 from PIL import Image
 from pydantic import ConfigDict, Field, SkipValidation
 
+from houghnet.inference.cuboids import camera_of, lift
 from houghnet.inference.drawing import draw_detections
 from houghnet.inference.explanation import Explanation
 from houghnet.inference.images import Photo
 from houghnet.inference.looks import Finding, sigmoid
 from houghnet.inference.masks import paste
 from houghnet.inference.replies import Detection, Keypoint, Reply, Votes
-from houghnet.inference.vote_maps import draw_presence, draw_votes
+from houghnet.inference.vote_maps import draw_parts, draw_presence, draw_votes
 from houghnet.models.card import Card, Skeleton
 from houghnet.models.errors import InputError
 
@@ -36,17 +37,25 @@ class Result(Reply):
         """The same voters, drawn over the photo."""
         return draw_votes(self._explained(), self._explained().target(number, keypoint))
 
+    def parts_map(self, number: int) -> Image.Image:
+        """For a UoI model: the intersections that were united into `detections[number]`."""
+        return draw_parts(self._explained(), self._explained().target(number, parts=True))
+
     def presence_map(self) -> Image.Image:
         return draw_presence(self._explained())
 
     def _explained(self) -> Explanation:
         if self.explanation is None:
-            raise InputError("the votes were not kept: detect with explain=True")
+            raise InputError("there are no votes: the model does not vote, or explain was false")
         return self.explanation
 
 
 def describe_finding(
-    detection_id: str, finding: Finding, card: Card, limits: tuple[int, int]
+    detection_id: str,
+    finding: Finding,
+    card: Card,
+    limits: tuple[int, int],
+    camera: tuple[float, ...] | None = None,
 ) -> Detection:
     """`limits` are the original's width and height."""
     category, fit = card.categories[finding.label], finding.look.fit
@@ -66,4 +75,6 @@ def describe_finding(
             Keypoint(name=name, x=x, y=y, score=score)
             for name, (x, y), score in zip(card.skeleton.joints, points, scores, strict=True)
         ]
+    if camera and (row := finding.parts.get("boxes3d")):
+        detection.box3d = lift(row, finding.box, camera_of(camera), float(fit.scale[1]))
     return detection

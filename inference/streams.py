@@ -13,7 +13,6 @@ from houghnet.inference.options import Options
 from houghnet.inference.replies import Detection
 from houghnet.inference.result import Result
 from houghnet.inference.trace import Trace
-from houghnet.models.errors import InputError
 
 LOST_FRAMES = 30
 
@@ -78,8 +77,7 @@ class Stream:
 
     def check(self, options: Options) -> None:
         options.check(self.detector.card)
-        if options.tile:
-            raise InputError("tile cannot be used with a stream or a clip")
+        options.check_video()
 
     def detect(self, image: ImageLike, options: Options, trace: Trace) -> Result:
         self.check(options)

@@ -18,7 +18,7 @@ OVERLAP = 0.2
 EDGE = 0.01
 
 
-def tiles(photo: Photo, size: int) -> Iterator[tuple[Fit, Pixels]]:
+def tiles(photo: Photo, size: int, padding: int | None = None) -> Iterator[tuple[Fit, Pixels]]:
     """Each tile's place in the original, and its pixels. A photo that fits in one has none."""
     height, width = photo.pixels.shape[:2]
     side = size
@@ -29,7 +29,7 @@ def tiles(photo: Photo, size: int) -> Iterator[tuple[Fit, Pixels]]:
     scale_x, scale_y = photo.width / width, photo.height / height
     for y, x in product(_starts(height, side), _starts(width, side)):
         pixels = photo.pixels[y : y + side, x : x + side]
-        fit = Fit.plan(pixels.shape[1] * scale_x, pixels.shape[0] * scale_y, size)
+        fit = Fit.plan(pixels.shape[1] * scale_x, pixels.shape[0] * scale_y, size, padding)
         yield replace(fit, origin=(x * scale_x, y * scale_y)), pixels
 
 

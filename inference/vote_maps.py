@@ -1,13 +1,14 @@
-"""Vote maps and presence maps, drawn over the photo with a legend."""
+"""Vote maps, presence maps and united parts, drawn over the photo with a legend."""
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
-from houghnet.inference.drawing import font
+from houghnet.inference.drawing import colour, font
 from houghnet.inference.explanation import Explanation, Rectangle, Target
 from houghnet.inference.geometry import Floats
 from houghnet.inference.looks import sigmoid
+from houghnet.models.errors import InputError
 
 SIDE, MIN_WIDTH, LEGEND = 640, 480, 74
 BACKGROUND, INK, FAINT = (17, 19, 24), (240, 242, 245), (160, 166, 178)
@@ -37,7 +38,9 @@ def draw_votes(explanation: Explanation, target: Target) -> Image.Image:
     )
     # The nearest cells share their evidence with few others and would outshine all the rest.
     full = max(float(np.quantile(np.abs(votes[votes != 0]), 0.97)), 1e-6) if votes.any() else 1.0
-    view = _view(explanation, target, votes, frame)
+    cell = np.subtract(frame[2:], frame[:2]) / votes.shape[::-1]
+    voters = frame[:2] + (np.argwhere(votes)[:, ::-1] + 0.5) * cell
+    view = _view(explanation, [*voters, *np.reshape(target.box, (2, 2))], 2 * max(cell))
     picture = _overlay(explanation, view, np.sign(votes) * np.sqrt(np.abs(votes) / full), frame)
 
     scale = np.divide(picture.size, np.subtract(view[2:], view[:2]))
@@ -59,8 +62,27 @@ def draw_votes(explanation: Explanation, target: Target) -> Image.Image:
     )
 
 
+def draw_parts(explanation: Explanation, target: Target) -> Image.Image:
+    """The intersections that were united, and in white the box that their union was refined to."""
+    parts = np.reshape(target.parts or [], (-1, 2, 2))
+    nothing = np.zeros((1, 1), np.float32)
+    view = _view(explanation, [*parts.reshape(-1, 2), *np.reshape(target.box, (2, 2))], 16)
+    picture = _overlay(explanation, view, nothing, view)
+    scale = np.divide(picture.size, np.subtract(view[2:], view[:2]))
+    pen = ImageDraw.Draw(picture, "RGBA")
+    for number, part in enumerate(np.sort((parts - view[:2]) * scale, axis=1), 1):
+        pen.rectangle(part.ravel().tolist(), (*colour(number), 22), colour(number), 2)
+    box = (np.reshape(target.box, (2, 2)) - view[:2]) * scale
+    pen.rectangle(box.ravel().tolist(), None, INK, 3)
+    title = f"{target.title} {sigmoid(np.array(target.logit)):.2f}"
+    note = f"{len(parts)} intersections, united and then refined to the white box"
+    return _with_legend(picture, title, note, PALETTE[127:128], ("", ""))
+
+
 def draw_presence(explanation: Explanation) -> Image.Image:
     """The best class's probability in each cell, from the voting branch alone."""
+    if "presence" not in explanation.arrays:
+        raise InputError("this model has no presence map")
     index = explanation.index
     heat = np.sqrt(sigmoid(explanation.arrays["presence"]))
     picture = _overlay(explanation, (0, 0, index.width, index.height), heat, index.presence_frame)
@@ -72,13 +94,11 @@ def _term(name: str, votes: Floats) -> str:
     return f" + {name} {votes.sum():.2f}"
 
 
-def _view(explanation: Explanation, target: Target, votes: Floats, frame: Rectangle) -> Rectangle:
+def _view(explanation: Explanation, points: list[np.ndarray], margin: float) -> Rectangle:
+    """The whole photo, or a square around the points if they lie close together."""
     size = np.array([explanation.index.width, explanation.index.height])
-    cell = np.subtract(frame[2:], frame[:2]) / votes.shape[::-1]
-    cells = np.argwhere(votes)[:, ::-1]
-    points = np.concatenate([frame[:2] + (cells + 0.5) * cell, np.reshape(target.box, (2, 2))])
-    low, high = points.min(axis=0), points.max(axis=0)
-    side = 1.3 * max(high - low) + 2 * max(cell)
+    low, high = np.min(points, axis=0), np.max(points, axis=0)
+    side = 1.3 * max(high - low) + margin
     extent = size if side > max(size) / 2 else np.minimum(side, size)
     x, y = ((low + high - extent) / 2).clip(0, size - extent)
     return x, y, x + extent[0], y + extent[1]

@@ -18,6 +18,12 @@ def around(centre: Tensor, size: Tensor) -> Tensor:
     return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
 
 
+def intersection(a: Tensor, b: Tensor) -> Tensor:
+    """Where they do not meet, its size is zero."""
+    corner = torch.maximum(a[..., :2], b[..., :2])
+    return torch.cat([corner, torch.minimum(a[..., 2:], b[..., 2:]).maximum(corner)], dim=-1)
+
+
 def iou(a: Tensor, b: Tensor) -> Tensor:
     (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = a.unbind(-1), b.unbind(-1)
     width = (torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)).relu()

@@ -5,10 +5,10 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, ValidationError, model_validator
 
+from houghnet.models.architectures import AnyArchitecture
 from houghnet.models.errors import ModelError
 from houghnet.models.names import Task
 from houghnet.models.record import Record, describe
-from houghnet.models.vote_field import COARSE, VoteField
 
 CARD = "card.json"
 TRAINING_IMAGES = "training_images.tsv"
@@ -40,43 +40,20 @@ class Skeleton(Record):
         return self
 
 
-class Architecture(Record):
-    trunk: Literal["detr-r50"] = "detr-r50"
-    tuned_trunk: bool = False
-    """The trunk's own weights were trained too, and so are stored with the rest."""
-    width: PositiveInt = 128
-    """Channels of the dense branch."""
-    field: VoteField = COARSE
-    fusion: bool = False
-    """Join the votes with the trunk's decoder."""
-    masks: Literal["region", "prototype"] | None = None
-    keypoints: Literal["region", "bottom-up"] | None = None
-    temporal: bool = False
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.fusion and self.tuned_trunk:
-            raise ValueError("fusion needs the frozen trunk, whose decoder was trained with it")
-        return self
-
-    @property
-    def parts(self) -> list[str]:
-        """The networks that this model has. Each is stored as `<part>.safetensors`."""
-        optional = ("fusion", "masks", "keypoints", "temporal")
-        return ["trunk", "dense", *(part for part in optional if getattr(self, part))]
-
-
 class Card(Record):
     format: Literal[1] = 1
     name: str
     description: str = ""
     """Where the weights came from, and on what terms."""
-    architecture: Architecture
-    categories: tuple[Category, ...] = Field(min_length=1)
+    architecture: AnyArchitecture
+    categories: tuple[Category, ...]
     skeleton: Skeleton | None = None
     sizes: tuple[PositiveInt, ...] = (384, 512, 640, 800)
     """The long sides that a request may choose."""
     size: PositiveInt = 800
+    padding: Literal[32, 128] | None = None
+    """Fit photos as the paper's tests do: never enlarged, and centred on black to a multiple of
+    this. By default they are resized to fill the input."""
     threshold: float = Field(default=0.5, ge=0, le=1)
     """The score with the best F1 on validation images."""
 
@@ -84,14 +61,15 @@ class Card(Record):
     def _check(self) -> Self:
         if self.size not in self.sizes or any(size % 32 for size in self.sizes):
             raise ValueError("sizes must be multiples of 32, and size must be one of them")
-        if self.architecture.keypoints and not self.skeleton:
+        if self.tasks and not self.categories:
+            raise ValueError("a detector needs at least one category")
+        if "keypoints" in self.tasks and not self.skeleton:
             raise ValueError("a model with a keypoint head needs a skeleton")
         return self
 
     @property
     def tasks(self) -> tuple[Task, ...]:
-        optional: tuple[Task, ...] = ("masks", "keypoints")
-        return ("boxes", *(task for task in optional if getattr(self.architecture, task)))
+        return self.architecture.tasks
 
     @classmethod
     def read(cls, path: Path) -> Self:

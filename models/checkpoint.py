@@ -7,16 +7,18 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from houghnet.models.architectures import Architecture
+from houghnet.models.base import Network
 from houghnet.models.card import CARD, Card, find_card
 from houghnet.models.errors import ModelError
+from houghnet.models.families import build
 from houghnet.models.files import write_atomically
-from houghnet.models.network import HoughNet
 
 
-def load_checkpoint(model: str | Path) -> HoughNet:
+def load_checkpoint(model: str | Path) -> Network:
     """Load strictly: a missing, extra or misshapen tensor is an error that names it."""
     path = find_card(model)
-    network = HoughNet(Card.read(path))
+    network = build(Card.read(path))
     for name in network.card.architecture.parts:
         part, file = network.get_submodule(name), path.with_name(f"{name}.safetensors")
         own = _own_weights(network, name)
@@ -28,23 +30,24 @@ def load_checkpoint(model: str | Path) -> HoughNet:
     return network.eval()
 
 
-def save_checkpoint(network: HoughNet, folder: Path) -> None:
+def save_checkpoint(network: Network, folder: Path) -> None:
     """Each file is replaced whole, and the card goes last."""
     folder.mkdir(parents=True, exist_ok=True)
     for name in network.card.architecture.parts:
-        weights = {key: _stored(key, value) for key, value in _own_weights(network, name).items()}
+        weights = {k: _stored(network, k, v) for k, v in _own_weights(network, name).items()}
         write_atomically(folder / f"{name}.safetensors", save(weights))
     write_atomically(folder / CARD, network.card.to_bytes())
 
 
-def _own_weights(network: HoughNet, part: str) -> dict[str, Tensor]:
-    weights = network.get_submodule(part).state_dict()
-    if network.card.architecture.tuned_trunk:
+def _own_weights(network: Network, part: str) -> dict[str, Tensor]:
+    weights, plan = network.get_submodule(part).state_dict(), network.card.architecture
+    if isinstance(plan, Architecture) and plan.tuned_trunk:
         return weights
     return {key: value for key, value in weights.items() if not key.startswith("borrowed.")}
 
 
-def _stored(key: str, tensor: Tensor) -> Tensor:
-    """The heads' matrices are stored as float16, which halves the files."""
-    halved = tensor.dim() > 1 and not key.startswith("borrowed.")
+def _stored(network: Network, key: str, tensor: Tensor) -> Tensor:
+    """The matrices of heads on DETR are stored as float16, which halves the shipped files."""
+    on_detr = isinstance(network.card.architecture, Architecture)
+    halved = on_detr and tensor.dim() > 1 and not key.startswith("borrowed.")
     return tensor.to("cpu", torch.float16 if halved else tensor.dtype).contiguous()

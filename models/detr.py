@@ -4,7 +4,6 @@ The transformer's attribute names follow the published weight file, so that it l
 Inputs are never padded, so there is no attention mask.
 """
 
-import hashlib
 import math
 from itertools import pairwise
 from pathlib import Path
@@ -19,6 +18,7 @@ from torchvision.models import resnet50
 from torchvision.ops import MLP, box_convert
 
 from houghnet.models.errors import ModelError
+from houghnet.models.files import file_digest
 
 REPOSITORY = "facebook/detr-resnet-50"
 REVISION = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
@@ -110,9 +110,8 @@ class Detr(nn.Module):
     def pretrained(cls) -> "Detr":
         """Fetch the published weights once, check their hash and fold the batch norms."""
         path = Path(hf_hub_download(REPOSITORY, "model.safetensors", revision=REVISION))
-        with path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != SHA256:
-                raise ModelError(f"{path} is not the published {REPOSITORY}: delete it and retry")
+        if file_digest(path) != SHA256:
+            raise ModelError(f"{path} is not the published {REPOSITORY}: delete it and retry")
         with torch.device("meta"):
             detr = cls()
         weights = {_rename(key): value for key, value in load_file(path).items()}

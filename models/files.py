@@ -1,8 +1,14 @@
-"""Writes that either happen whole or leave the old file as it was."""
+"""Hashing a file, and writes that either happen whole or leave the old file as it was."""
 
+import hashlib
 import os
 import threading
 from pathlib import Path
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -1,6 +1,6 @@
 """Poses, by voting on joint heat maps. A head takes the trunk's levels and each image's boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ from houghnet.models.vote_field import VoteField
 from houghnet.models.voting import Voting
 
 INITIAL_PRIOR = -4.6
+FAINT_PEAK = 0.1
 JOINT_FIELD = VoteField(radii=(1, 4, 10))
 
 
@@ -85,7 +86,6 @@ class BottomUpKeypoints(JointHead):
 
     stride = 8
     peaks = 32
-    threshold = 0.1
 
     def __init__(self, channels: tuple[int, int, int], joints: int) -> None:
         super().__init__(64, joints)
@@ -106,22 +106,45 @@ class BottomUpKeypoints(JointHead):
         return self.vote(self.up(merged) + self.fine(stride8), frames, guesses)
 
     def locate(self, maps: JointMaps, boxes: Tensor) -> Joints:
-        """Snap each guess to the nearest peak of its joint, if that is near and inside the box."""
         assert maps.guesses is not None
-        is_peak = maps.votes >= F.max_pool2d(maps.votes, 3, stride=1, padding=1)
-        logits = torch.where(is_peak, maps.votes + self.prior[:, None, None], -1e4)
-        logits, cells = logits[0].flatten(1).topk(self.peaks, dim=1)  # [joints, peaks]
-        peaks = _refine(maps, cells[None], 1.5)[0]
-        guesses = maps.guesses.transpose(0, 1)  # [joints, N, 2]
-        distance = (guesses[:, :, None] - peaks[:, None]).square().sum(dim=-1).sqrt()
-        distance, nearest = (distance + 1e4 * (logits.sigmoid() <= self.threshold)[:, None]).min(2)
-        found = take(peaks, nearest)
-        margin = torch.minimum(found - boxes[:, :2], boxes[:, 2:] - found).amin(dim=-1)
-        snap = (margin >= 0) & (distance <= 0.3 * sizes(boxes).amax(dim=-1))
-        points = torch.where(snap[..., None], found, guesses)
-        cells = torch.where(snap, take(cells, nearest), cell_of(guesses, maps.votes, self.stride))
-        votes = take(maps.votes[0].flatten(1), cells).T
-        return Joints(points.transpose(0, 1), self.prior.expand_as(votes), votes, cells.T)
+        return snap_joints(
+            maps.votes,
+            self.prior,
+            maps.guesses,
+            boxes,
+            stride=self.stride,
+            peaks=self.peaks,
+            place=lambda cells: _refine(maps, cells[None], 1.5)[0],
+        )
+
+
+def snap_joints(
+    votes: Tensor,
+    prior: Tensor,
+    guesses: Tensor,
+    boxes: Tensor,
+    *,
+    stride: int,
+    peaks: int,
+    place: Callable[[Tensor], Tensor],
+) -> Joints:
+    """Snap each guess to the nearest peak of its joint, if that is near and inside the box.
+
+    `votes` is [1, joints, H, W] and `guesses` [N, joints, 2]. `place` takes cells to points.
+    """
+    is_peak = votes >= F.max_pool2d(votes, 3, stride=1, padding=1)
+    logits = torch.where(is_peak, votes + prior[:, None, None], -1e4)
+    logits, cells = logits[0].flatten(1).topk(peaks, dim=1)  # [joints, peaks]
+    points, guesses = place(cells), guesses.transpose(0, 1)  # [joints, N, 2]
+    distance = (guesses[:, :, None] - points[:, None]).square().sum(dim=-1).sqrt()
+    distance, nearest = (distance + 1e4 * (logits.sigmoid() <= FAINT_PEAK)[:, None]).min(2)
+    found = take(points, nearest)
+    margin = torch.minimum(found - boxes[:, :2], boxes[:, 2:] - found).amin(dim=-1)
+    snap = (margin >= 0) & (distance <= 0.3 * sizes(boxes).amax(dim=-1))
+    points = torch.where(snap[..., None], found, guesses)
+    cells = torch.where(snap, take(cells, nearest), cell_of(guesses, votes, stride))
+    received = take(votes[0].flatten(1), cells).T
+    return Joints(points.transpose(0, 1), prior.expand_as(received), received, cells.T)
 
 
 def _refine(maps: JointMaps, cells: Tensor, radius: float) -> Tensor:

@@ -54,8 +54,13 @@ class PrototypeMasks(nn.Module):
     ) -> Masks:
         merged = self.neck(stride8, stride16, stride32)
         prototype = self.prototype(self.up(merged) + self.fine(stride8))
-        prototype = crop_each(prototype, boxes, 4, (56, 56)).float()
-        attention = self.attention(at_centres(self.hidden(merged), boxes, STRIDE)).float()
-        attention = F.interpolate(attention.reshape(-1, 1, 14, 14), (56, 56), mode="bilinear")
-        product = (prototype.sigmoid() * attention.sigmoid())[:, 0].clamp(1e-4, 1 - 1e-4)
-        return Masks((product / (1 - product)).log(), torch.cat(list(boxes)))
+        attention = self.attention(at_centres(self.hidden(merged), boxes, STRIDE))
+        return attend(prototype, attention, boxes)
+
+
+def attend(prototype: Tensor, attention: Tensor, boxes: Sequence[Tensor]) -> Masks:
+    """Logits [B, 1, H, W] at stride 4 and [N, 14 * 14], multiplied as probabilities in each box."""
+    prototype = crop_each(prototype, boxes, 4, (56, 56)).float()
+    attention = F.interpolate(attention.float().reshape(-1, 1, 14, 14), (56, 56), mode="bilinear")
+    product = (prototype.sigmoid() * attention.sigmoid())[:, 0].clamp(1e-4, 1 - 1e-4)
+    return Masks((product / (1 - product)).log(), torch.cat(list(boxes)))

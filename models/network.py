@@ -1,29 +1,33 @@
-"""The whole detector, as its card describes it."""
+"""Our heads on DETR-R50: the family of the shipped models."""
 
 from torch import Tensor, nn
 
+from houghnet.models import second_stage
+from houghnet.models.architectures import Architecture
+from houghnet.models.base import Network, Tensors, Voters
 from houghnet.models.boxes import iou, take
 from houghnet.models.card import Card
-from houghnet.models.dense import DenseHead
+from houghnet.models.dense import DenseHead, DenseMaps
 from houghnet.models.fusion import PEAKS, Candidates, Fusion
 from houghnet.models.keypoints import BottomUpKeypoints, JointHead, RegionKeypoints
 from houghnet.models.masks import PrototypeMasks, RegionMasks
 from houghnet.models.peaks import DETECTIONS, Detections, consensus, drop_duplicates, find_peaks
 from houghnet.models.temporal import TemporalHead
-from houghnet.models.trunk import DetrTrunk
+from houghnet.models.trunk import LEVELS, QUERIES, DetrTrunk, Features
 
 
-class HoughNet(nn.Module):
+class HoughNet(Network):
     """Holds the parts. They train one at a time, and export composes them into graphs."""
 
     def __init__(self, card: Card) -> None:
-        super().__init__()
-        self.card = card
-        plan, classes = card.architecture, len(card.categories)
+        super().__init__(card)
+        assert isinstance(card.architecture, Architecture)
+        self.plan = plan = card.architecture
         self.trunk = DetrTrunk(queries=plan.fusion)
-        channels = self.trunk.channels
+        channels, classes = self.trunk.channels, len(card.categories)
         self.dense = DenseHead(channels, plan.width, classes, plan.field)
         self.fusion = Fusion([c.id for c in card.categories]) if plan.fusion else None
+        self.uoi = plan.uoi and second_stage.SecondStage(plan.uoi, channels, plan.width, classes)
         self.temporal = TemporalHead(plan.width, classes) if plan.temporal else None
         self.masks: nn.Module | None = None
         self.keypoints: JointHead | None = None
@@ -33,12 +37,47 @@ class HoughNet(nn.Module):
             head = RegionKeypoints if plan.keypoints == "region" else BottomUpKeypoints
             self.keypoints = head(channels, len(card.skeleton.joints))
 
+    def forward(self, images: Tensor) -> Tensors:
+        features = self.trunk(images)
+        maps: DenseMaps = self.dense(*(features[level] for level in LEVELS))
+        outputs = self.conclude(features, maps)
+        outputs |= {"hidden": maps.hidden, "presence": self.presence(maps.votes)}
+        if self.masks or self.keypoints:
+            outputs |= {level: features[level] for level in LEVELS}
+        if self.temporal:
+            outputs |= {"dense_votes": maps.votes, "dense_boxes": maps.boxes}
+            outputs |= {name: features[name] for name in QUERIES if self.fusion}
+        return outputs
+
+    def voters(self) -> dict[str, Voters]:
+        gain = second_stage.GAIN if self.uoi else 1.0
+        gain = self.fusion.gain.item() if self.fusion else gain
+        heads = {"spatial": (self.dense, gain), "temporal": (self.temporal, gain)}
+        every = heads | {"joints": (self.keypoints, 1.0)}
+        return {source: Voters(head.voting, own) for source, (head, own) in every.items() if head}
+
+    def presence(self, votes: Tensor) -> Tensor:
+        return self.dense.logits(votes).amax(dim=1)
+
+    def conclude(self, features: Features, maps: DenseMaps) -> Tensors:
+        """The detections, by whichever of the fusion and the second stage this model has."""
+        if self.uoi:
+            candidates = self.propose(maps, second_stage.PEAKS, second_stage.NEIGHBOURS)
+            levels = (features[level] for level in LEVELS)
+            verdict = self.uoi(*levels, maps.hidden, candidates, DETECTIONS)
+            return self.uoi.conclude(candidates, verdict)
+        queries = (features[name] for name in QUERIES if self.fusion)
+        return self.detect(maps.votes, maps.boxes, *queries)._asdict()
+
     def detect(self, votes: Tensor, boxes: Tensor, *queries: Tensor) -> Detections:
         """Decode the dense votes and boxes, fused with the queries' logits and boxes if given."""
         if self.fusion is None or not queries:
             return self._peaks(votes, boxes, DETECTIONS)
         fused: Detections = self.fusion(self.candidates(votes, boxes, *queries))
         return fused.best(DETECTIONS)
+
+    def propose(self, maps: DenseMaps, peaks: int, others: int) -> Detections:
+        return second_stage.propose(maps.votes, self.dense.prior, maps.boxes, peaks, others)
 
     def candidates(self, votes: Tensor, boxes: Tensor, *queries: Tensor) -> Candidates:
         assert self.fusion is not None

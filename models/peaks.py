@@ -31,19 +31,29 @@ class Detections(NamedTuple):
     def logits(self) -> Tensor:
         return self.priors + self.votes
 
-    def best(self, count: int) -> "Detections":
-        order = self.logits.topk(count, dim=1).indices
-        return Detections(*(take(field, order) for field in self))
+    def ranking(self, count: int | None = None) -> Tensor:
+        return self.logits.topk(count or self.labels.shape[1], dim=1).indices
+
+    def rows(self, rows: Tensor) -> "Detections":
+        return Detections(*(take(field, rows) for field in self))
+
+    def best(self, count: int | None = None) -> "Detections":
+        return self.rows(self.ranking(count))
 
 
-def find_peaks(votes: Tensor, prior: Tensor, boxes: Tensor, count: int) -> Detections:
+def find_peaks(
+    votes: Tensor, prior: Tensor, boxes: Tensor, count: int, peaks: bool = True
+) -> Detections:
     """The `count` best cells that no neighbour beats, over all classes, as in the paper.
 
-    `votes` is [B, classes, H, W], `prior` [classes] and `boxes` [B, H * W, 4].
+    `votes` is [B, classes, H, W], `prior` [classes] and `boxes` [B, H * W, 4]. With `peaks`
+    false, they are the best of the other cells.
     """
     area = votes.shape[2] * votes.shape[3]
     is_peak = votes >= F.max_pool2d(votes, 3, stride=1, padding=1)
-    priors = torch.where(is_peak, prior[:, None, None], SUPPRESSED).flatten(1)
+    priors = torch.where(is_peak if peaks else ~is_peak, prior[:, None, None], SUPPRESSED).flatten(
+        1
+    )
     flat = votes.flatten(1)
     best = (priors + flat).topk(count, dim=1).indices
     labels = best // area

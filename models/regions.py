@@ -15,15 +15,16 @@ def enlarge(boxes: Tensor, factor: float) -> Tensor:
 
 
 def crop(maps: Tensor, frames: Tensor, stride: int, shape: tuple[int, int]) -> Tensor:
-    """RoIAlign of one image's maps [C, H, W] at frames [N, 4], to [N, C, *shape].
+    """RoIAlign of maps [..., C, H, W] at frames [..., N, 4], to [..., N, C, *shape].
 
     It is two matrix products, so it is anti-aliased, fast on a CPU and exports anywhere.
     """
-    channels, height, width = maps.shape
+    channels, height, width = maps.shape[-3:]
     x1, y1, x2, y2 = (frames / stride).unbind(-1)
-    rows = _tents(y1, y2, shape[0], height).flatten(0, 1) @ maps.permute(1, 2, 0).flatten(1)
+    rows = _tents(y1, y2, shape[0], height).flatten(-3, -2) @ maps.movedim(-3, -1).flatten(-2)
     rows = rows.reshape(-1, shape[0], width, channels)
-    return (_tents(x1, x2, shape[1], width)[:, None] @ rows).permute(0, 3, 1, 2)
+    cells = _tents(x1, x2, shape[1], width).reshape(-1, 1, shape[1], width) @ rows
+    return cells.permute(0, 3, 1, 2).unflatten(0, frames.shape[:-1])
 
 
 def crop_each(
@@ -34,9 +35,10 @@ def crop_each(
 
 
 def _tents(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
-    """[N, bins, cells]: each bin's weights along one axis, fading to zero beyond the map."""
-    step = ((stop - start) / bins)[:, None, None]
-    middles = start[:, None, None] + (torch.arange(bins, device=start.device)[:, None] + 0.5) * step
+    """[..., bins, cells]: each bin's weights along one axis, fading to zero beyond the map."""
+    step = ((stop - start) / bins)[..., None, None]
+    numbers = torch.arange(bins, device=start.device)[:, None]
+    middles = start[..., None, None] + (numbers + 0.5) * step
     distance = (torch.arange(cells, device=start.device) + 0.5 - middles).abs()
     radius = step.clamp(min=1)
     weights = (1 - distance / radius).relu()

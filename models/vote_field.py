@@ -23,6 +23,8 @@ class VoteField(Record):
     angle_bins: PositiveInt = 4
     centre: bool = True
     """False cuts the disc into angles like a ring, as the temporal field does."""
+    silent: int = Field(default=0, ge=0)
+    """So many of the innermost radii cast no votes, as in the paper's ablations."""
     size: PositiveInt | None = None
     """Crop the field to this odd side. By default the outer ring fits whole."""
     canvas: PositiveInt | None = None
@@ -34,6 +36,8 @@ class VoteField(Record):
     def _check(self) -> Self:
         if any(inner >= outer for inner, outer in pairwise(self.radii)):
             raise ValueError(f"radii must increase, but are {self.radii}")
+        if self.silent >= len(self.radii):
+            raise ValueError("silent leaves no ring to vote")
         if self.size is not None and self.size % 2 == 0:
             raise ValueError(f"size must be odd, but is {self.size}")
         if not self.denominators().all():
@@ -42,7 +46,7 @@ class VoteField(Record):
 
     @property
     def regions(self) -> int:
-        return len(self.radii) * self.angle_bins - self.centre * (self.angle_bins - 1)
+        return self._within(len(self.radii)) - self._within(self.silent)
 
     @property
     def reach(self) -> int:
@@ -75,7 +79,11 @@ class VoteField(Record):
         region = ring * self.angle_bins + (degrees % 360 * self.angle_bins // 360).astype(np.int64)
         if self.centre:
             region = np.maximum(region - (self.angle_bins - 1), 0)
-        return np.where(ring < len(self.radii), region, -1)
+        voting = (ring >= self.silent) & (ring < len(self.radii))
+        return np.where(voting, region - self._within(self.silent), -1)
+
+    def _within(self, rings: int) -> int:
+        return rings and rings * self.angle_bins - self.centre * (self.angle_bins - 1)
 
 
 LIGHT = VoteField(radii=(2, 8, 16), size=17, canvas=128)

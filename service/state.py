@@ -58,7 +58,8 @@ class Service:
             log.warning("votes not kept", cause=str(error))
             return result
         for detection in result.detections:
-            detection.votes_url = f"/votes/{detection.id}"
+            if "spatial.regions" in result.explanation.arrays:  # or it was not voted for
+                detection.votes_url = f"/votes/{detection.id}"
         return result
 
     def expire(self) -> None:

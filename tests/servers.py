@@ -39,13 +39,13 @@ def answers(url):
 class Server(httpx.Client):
     """`houghnet serve`, with `settings` as its HOUGHNET_ variables."""
 
-    def __init__(self, *arguments, wait=True, **settings):
+    def __init__(self, *arguments, wait=True, module="houghnet.cli", **settings):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         key = {"Authorization": f"Bearer {settings['api_key']}"} if "api_key" in settings else {}
         super().__init__(base_url=self.url, timeout=120, headers=key)
         variables = {f"HOUGHNET_{name.upper()}": str(value) for name, value in settings.items()}
-        command = [sys.executable, "-m", "houghnet.cli", "serve", "--port", self.port, *arguments]
+        command = [sys.executable, "-m", module, "serve", "--port", self.port, *arguments]
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
             list(map(str, command)), env=os.environ | variables, stderr=self._log

@@ -14,7 +14,8 @@ from houghnet.models.errors import DataError, InputError
 from houghnet.models.names import Task
 from houghnet.training.data.dataset import Dataset, Sample
 from houghnet.training.data.fingerprints import fingerprint, read_table, twins
-from houghnet.training.metrics import Scores, score
+from houghnet.training.metrics import Figures, Scores, score
+from houghnet.training.metrics3d import mean_over, score3d
 
 SEEN = {
     "train": "were in the model's training set, so these figures are too good",
@@ -29,19 +30,29 @@ class Evaluation:
     scores: dict[Task, Scores]
     threshold: float
     warnings: list[str]
+    in_3d: dict[str, Figures] | None = None
+    """KITTI's figures, by class."""
 
     def summary(self) -> dict[str, Any]:
-        return {task: own.overall | {"classes": own.classes} for task, own in self.scores.items()}
+        return {task: own | {"classes": classes} for task, (own, classes) in self.figures().items()}
+
+    def figures(self) -> dict[Task, tuple[Figures, dict[str, Figures]]]:
+        """Each task's, overall and by class."""
+        figures = {task: (own.overall, own.classes) for task, own in self.scores.items()}
+        if self.in_3d:
+            figures["boxes3d"] = mean_over(self.in_3d), self.in_3d
+        return figures
 
 
 def evaluate(
     detector: Detector,
     data: Dataset,
-    size: int | None = None,
+    options: Options,
     track: Callable[[Iterable[Any]], Iterable[Any]] = iter,
 ) -> Evaluation:
     """Score every task that the model has and the data is labelled for. Classes match by name."""
     card = detector.card
+    options.check(card)
     ids, warnings = _shared_classes(card, data)
     tasks = [task for task in data.tasks if task in card.tasks]
     joints = {len(skeleton.joints) for skeleton in (card.skeleton, data.skeleton) if skeleton}
@@ -58,10 +69,9 @@ def evaluate(
 
     def detect(sample: Sample) -> tuple[list[Detection], str]:
         own = tuple(task for task in tasks if sample.id in wanted[task])
-        options = Options(tasks=own, threshold=0, size=size, explain=False)
-        options.check(card)
+        fixed = {"tasks": own, "threshold": 0, "camera": sample.camera, "explain": False}
         try:
-            result = detector.detect(sample.path, (), options, Trace())
+            result = detector.detect(sample.path, (), options.model_copy(update=fixed), Trace())
         except InputError as error:
             raise DataError(f"{sample.path}: {error}") from None
         known = [found for found in result.detections if found.class_id in ids]
@@ -75,8 +85,9 @@ def evaluate(
         seen = twins([mark for _, mark in outcomes], [row[0] for row in table if row[1] == split])
         if seen:
             warnings.append(f"{len(seen)} of the {len(found)} images {consequence}")
-    scores = {task: score(data, found, task) for task in tasks}
-    return Evaluation(data, found, scores, card.threshold, warnings)
+    scores = {task: score(data, found, task) for task in tasks if task != "boxes3d"}
+    in_3d = score3d(data, found) if "boxes3d" in tasks else None
+    return Evaluation(data, found, scores, card.threshold, warnings, in_3d)
 
 
 def _shared_classes(card: Card, data: Dataset) -> tuple[dict[int, int], list[str]]:

@@ -40,6 +40,7 @@ class CachedFeatures:
     def __init__(self, live: LiveFeatures, folder: Path) -> None:
         weights = {key: value.cpu().contiguous() for key, value in live.trunk.state_dict().items()}
         self._live = live
+        self._names: dict[tuple[Path, int, str], str] = {}
         self._folder = folder / hashlib.sha256(save(weights)).hexdigest()[:16]
         self._folder.mkdir(parents=True, exist_ok=True)
 
@@ -57,8 +58,11 @@ class CachedFeatures:
         return path
 
     def _path(self, view: View) -> Path:
-        digest = hashlib.sha256(view.sample.path.read_bytes() + view.settings.encode())
-        return self._folder / f"{digest.hexdigest()[:32]}.safetensors"
+        file = view.sample.path
+        if (key := (file, file.stat().st_mtime_ns, view.settings)) not in self._names:
+            digest = hashlib.sha256(file.read_bytes() + view.settings.encode())
+            self._names[key] = f"{digest.hexdigest()[:32]}.safetensors"
+        return self._folder / self._names[key]
 
 
 def load_features(paths: Sequence[Path], dtype: torch.dtype = torch.float32) -> Features:
@@ -72,7 +76,8 @@ def load_features(paths: Sequence[Path], dtype: torch.dtype = torch.float32) -> 
 
 
 def _pack(features: Features) -> Features:
-    packed = {name: value.float().cpu().contiguous() for name, value in features.items()}
+    others = features.keys() - set(LEVELS)
+    packed = {name: features[name].float().cpu().contiguous() for name in others}
     for level in LEVELS:
         cells = features[level].permute(0, 2, 3, 1).float().cpu()
         scale = cells.abs().amax(dim=(1, 2), keepdim=True).clamp(min=1e-6) / 127

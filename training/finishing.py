@@ -4,54 +4,56 @@ import shutil
 from collections.abc import Iterable
 
 import torch
-from safetensors.torch import save
 
-from houghnet.inference.bundle import CALIBRATION
 from houghnet.inference.images import read
+from houghnet.models.base import Network, Tensors
 from houghnet.models.card import TRAINING_IMAGES, Card, find_card
 from houghnet.models.checkpoint import save_checkpoint
 from houghnet.models.files import write_atomically
+from houghnet.models.fusion import Candidates
 from houghnet.models.network import HoughNet
-from houghnet.training.calibration import calibrate
+from houghnet.models.trunk import QUERIES
+from houghnet.training.calibration import IMAGES, calibrate, save_calibration
 from houghnet.training.data.fingerprints import fingerprint, read_table, to_table
+from houghnet.training.metrics import Scores
 from houghnet.training.run import LAST, UNFUSED_CARD
 from houghnet.training.stages.base import Source
 from houghnet.training.stages.boxes import objects_in
 from houghnet.training.stages.fusion import fit_fusion
-from houghnet.training.validation import dense_outputs, validate
+from houghnet.training.targets import Objects
+from houghnet.training.validation import dense_outputs, validate_dense
 from houghnet.training.views import View
 from houghnet.training.workshop import Workshop
 
-CALIBRATION_IMAGES = 32
 
-
-def finish(
-    shop: Workshop, network: HoughNet, source: Source, last: dict[str, torch.Tensor]
-) -> None:
-    """`network` holds the best weights, and `last` what the last checkpoint has in their place."""
+def finish(shop: Workshop, network: HoughNet, source: Source, last: Tensors) -> None:
+    out, trunk = shop.folder.folder, network.trunk
     if network.fusion:
-        views = [View(sample, network.card.size) for sample in shop.val.samples]
-        outputs = shop.progress.track(
-            dense_outputs(network, views, source), len(views), description="Fusion"
-        )
-        with torch.no_grad():
-            candidates = [network.candidates(*own) for own in outputs]
-        objects = [objects_in(view, network.card.categories) for view in views]
-        fit_fusion(network.fusion, list(zip(candidates, objects, strict=True)))
-    threshold = validate(network, shop.val, source, fused=True).best_threshold()
+        samples = shop.progress.track(shop.val.samples, description="Fusion")
+        views = (View(sample, network.card.size) for sample in samples)
+        fit_fusion(network.fusion, [_candidates(network, view, source) for view in views])
+        write_atomically(out / UNFUSED_CARD, _unfused(shop, network, source).to_bytes())
+    save_calibration(calibrate(trunk, shop.rendered(IMAGES, "Calibrating"), trunk, "trunk"), out)
+    publish(shop, network, validate_dense(network, shop.val, source, alone=False), last)
+    shutil.rmtree(shop.folder.cache, ignore_errors=True)
+
+
+def publish(shop: Workshop, network: Network, scores: Scores, last: Tensors) -> None:
+    """`network` holds the best weights, and `last` what the last checkpoint has in their place."""
+    out, threshold = shop.folder.folder, scores.best_threshold()
     network.card = network.card.model_copy(update={"threshold": threshold})
     shop.say(f"The best F1 on the validation split is at a threshold of {threshold}")
-
-    out = shop.folder.folder
-    if network.fusion:
-        write_atomically(out / UNFUSED_CARD, _unfused(shop, network, source).to_bytes())
-    calibration = calibrate(network.trunk, shop.rendered(CALIBRATION_IMAGES, "Calibrating"))
-    write_atomically(out / CALIBRATION, save(calibration))
-    write_atomically(out / TRAINING_IMAGES, to_table(_seen_images(shop)))
+    write_atomically(out / TRAINING_IMAGES, to_table(dict.fromkeys(_seen_images(shop))))
     save_checkpoint(network, out)
     network.load_state_dict(network.state_dict() | last)
     save_checkpoint(network, out / LAST)
-    shutil.rmtree(shop.folder.cache, ignore_errors=True)
+
+
+@torch.no_grad()
+def _candidates(network: HoughNet, view: View, source: Source) -> tuple[Candidates, Objects]:
+    features, maps = dense_outputs(network, view, source)
+    candidates = network.candidates(maps.votes, maps.boxes, *(features[name] for name in QUERIES))
+    return candidates, objects_in(view, network.card.categories)
 
 
 def _unfused(shop: Workshop, network: HoughNet, source: Source) -> Card:
@@ -60,7 +62,7 @@ def _unfused(shop: Workshop, network: HoughNet, source: Source) -> Card:
     changes = {
         "name": card.name.removesuffix("-hybrid") + "-votes",
         "architecture": card.architecture.model_copy(update={"fusion": False}),
-        "threshold": validate(network, shop.val, source, fused=False).best_threshold(),
+        "threshold": validate_dense(network, shop.val, source, alone=True).best_threshold(),
     }
     return card.model_copy(update=changes)
 

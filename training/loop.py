@@ -28,7 +28,7 @@ from houghnet.training.recipe import Schedule
 Item = TypeVar("Item")
 SAVE_EVERY_SECONDS = 60
 GPU_LOADERS = 8
-TRUNK_RATE = 0.02
+TRUNK_RATE, BACKBONE_RATE = 0.02, 0.25
 
 
 class Stage(ABC, Generic[Item]):
@@ -71,9 +71,11 @@ def plan_epoch(
     return batches
 
 
-def rate(progress: float) -> float:
-    """The learning rate's factor: a short warm-up, a plateau, then a straight line to zero."""
-    return min(progress / 0.03, 1, (1 - progress) / 0.6)
+def rate(schedule: Schedule, epoch: int, progress: float) -> float:
+    """In steps, or else a short warm-up, a plateau, then a straight line to zero."""
+    if schedule.drops:
+        return schedule.learning_rate / 10 ** sum(epoch >= drop for drop in schedule.drops)
+    return schedule.learning_rate * min(progress / 0.03, 1, (1 - progress) / 0.6)
 
 
 def fit(
@@ -93,7 +95,7 @@ def fit(
     """
     network = stage.network.to(accelerator.device).to(memory_format=torch.channels_last)
     averaged = deepcopy(network).eval()
-    optimizer = Muon(_groups(network, schedule), nesterov=True, normalize_spatial=False)
+    optimizer = _optimizer(network, schedule)
     step = 0
     if state_file.exists():
         state = torch.load(state_file, map_location=accelerator.device, weights_only=True)
@@ -103,6 +105,8 @@ def fit(
         step = state["step"]
 
     def save() -> None:
+        # Batch norms keep running means of their own, which the averaged weights take as they are.
+        averaged.load_state_dict(network.state_dict() | dict(averaged.named_parameters()))
         parts: dict[str, Any] = {"network": network, "averaged": averaged, "optimizer": optimizer}
         buffer = io.BytesIO()
         torch.save(
@@ -128,7 +132,7 @@ def fit(
                 save()
                 saved_at = time.monotonic()
             for group in optimizer.param_groups:
-                group["lr"] = group["scale"] * schedule.learning_rate * rate((step + 0.5) / total)
+                group["lr"] = group["scale"] * rate(schedule, epoch, (step + 0.5) / total)
             losses = stage.losses(parallel(*inputs), targets)
             accelerator.backward(weight * sum(losses.values()))
             if not math.isfinite(nn.utils.clip_grad_norm_(network.parameters(), 5.0)):
@@ -140,7 +144,9 @@ def fit(
             average(list(averaged.parameters()), list(network.parameters()), None)
             on_step(step, total, {name: weight * loss.item() for name, loss in losses.items()})
         _swap(network, averaged)
+        network.eval()
         on_epoch(epoch)
+        network.train()
         _swap(network, averaged)
         save()
     accelerator.unwrap_model(parallel, keep_fp32_wrapper=False)
@@ -169,6 +175,14 @@ def _swap(a: nn.Module, b: nn.Module) -> None:
         theirs.copy_(kept)
 
 
+def _optimizer(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    if schedule.optimiser == "muon":
+        return Muon(_groups(network, schedule), nesterov=True, normalize_spatial=False)
+    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    group = {"params": learning, "scale": 1, "weight_decay": schedule.weight_decay}
+    return torch.optim.AdamW([group], betas=(schedule.momentum, 0.999))
+
+
 def _groups(network: nn.Module, schedule: Schedule) -> list[dict[str, Any]]:
     """Muon for matrices, and its AdamW for the rest. `scale` multiplies the learning rate."""
     inner, vectors, groups = [], [], []
@@ -177,6 +191,8 @@ def _groups(network: nn.Module, schedule: Schedule) -> list[dict[str, Any]]:
             continue
         if name.startswith("trunk."):
             groups.append({"params": [parameter], "use_fallback": True, "scale": TRUNK_RATE})
+        elif "backbone.body." in name:
+            groups.append({"params": [parameter], "use_fallback": True, "scale": BACKBONE_RATE})
         elif parameter.dim() < 2:
             vectors.append(parameter)
         elif len(parameter) >= 16:

@@ -1,6 +1,6 @@
 """The dense branch's losses. Each is a sum, which the loop divides by the batch's objects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +20,11 @@ from houghnet.training.targets import (
 )
 
 Losses = dict[str, Tensor]
+
+
+def summed(images: Iterable[Losses]) -> Losses:
+    every = list(images)
+    return {name: torch.stack([own[name] for own in every]).sum() for name in every[0]}
 
 
 def penalty_reduced_focal(logits: Tensor, heat: Tensor) -> Tensor:

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
+from houghnet.inference.cuboids import camera_of, describe
 from houghnet.inference.drawing import draw_detections, font
 from houghnet.inference.geometry import shrink
 from houghnet.inference.images import Photo, read
@@ -18,7 +20,7 @@ from houghnet.training.data.dataset import Dataset, Sample
 from houghnet.training.metrics import Scores
 
 TILE, CAPTION, COLUMNS = 400, 20, 4
-NAMED_CURVES = 10
+NAMED_CURVES, SHOWN_CLASSES = 10, 80
 
 matplotlib.rcParams["text.parse_math"] = False  # a class may be called "$5 note"
 
@@ -36,6 +38,8 @@ def labels_of(sample: Sample, data: Dataset) -> list[Detection]:
             own.mask = Rle(**sample.rle(instance))
         if instance.keypoints is not None:
             own.keypoints = [Keypoint(name="", x=x, y=y, score=v) for x, y, v in instance.keypoints]
+        if instance.cuboid and sample.camera:
+            own.box3d = describe(*instance.cuboid[:4], camera_of(sample.camera))
         drawn.append(own)
     return drawn
 
@@ -75,7 +79,8 @@ def plot_precision_recall(scores: Scores, title: str, file: Path) -> None:
 
 def plot_curves(folder: Path, file: Path) -> None:
     """One panel for each stage's history in `folder`."""
-    stages = sorted(folder.glob("*.json"))
+    if not (stages := sorted(folder.glob("*.json"))):
+        return
     figure = Figure((4.5 * len(stages), 3.5), layout="constrained")
     for axes, stage in zip(figure.subplots(1, len(stages), squeeze=False)[0], stages, strict=True):
         for name, curve in json.loads(stage.read_bytes()).items():
@@ -83,3 +88,21 @@ def plot_curves(folder: Path, file: Path) -> None:
         axes.set(title=stage.stem, xlabel="epoch", ylim=(0, None))
         axes.legend(frameon=False)
     figure.savefig(file, dpi=120)
+
+
+def plot_vote_matrix(
+    matrix: np.ndarray, getters: Sequence[str], givers: Sequence[str], file: Path
+) -> None:
+    """Each row as shares of its votes, for the classes that got the most."""
+    totals = matrix.sum(axis=1)
+    rows = np.sort(np.argsort(-totals)[: min(np.count_nonzero(totals), SHOWN_CLASSES)])
+    columns = [0, 1, *(rows + 2)]
+    side = 3 + 0.14 * len(rows)
+    figure = Figure((side + 1.5, side), layout="constrained")
+    axes, shares = figure.subplots(), matrix[rows][:, columns] / totals[rows, None]
+    shown = axes.imshow(shares, "magma", norm=PowerNorm(0.5, 0, 1))
+    axes.set_xticks(range(len(columns)), [givers[i] for i in columns], rotation=90, fontsize=8)
+    axes.set_yticks(range(len(rows)), [getters[i] for i in rows], fontsize=8)
+    axes.set(xlabel="the voter stands on", ylabel="the detection")
+    figure.colorbar(shown, label="share of the votes for it", shrink=0.6)
+    figure.savefig(file, dpi=110)

@@ -52,6 +52,7 @@ def identify(recipe: Recipe, splits: Iterable[Dataset], initial_version: str) ->
             for i in sample.instances:
                 joints = None if i.keypoints is None else i.keypoints.tolist()
                 data.update(repr((i.category_id, i.box, i.crowd, i.segmentation, joints)).encode())
+                data.update(repr((i.cuboid, sample.camera)).encode())
     return {
         "recipe": hashlib.sha256(recipe.to_bytes()).hexdigest(),
         "data set": data.hexdigest(),

@@ -6,6 +6,7 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
+from houghnet.models.base import Network
 from houghnet.models.boxes import at_centres
 from houghnet.models.geometry import STRIDE
 from houghnet.models.network import HoughNet
@@ -15,6 +16,7 @@ from houghnet.training.views import View
 
 EXAMPLES_A_CLASS, EXAMPLES = 6, 48
 RESEMBLANCE = 0.3
+BY_CLASS = ("prior", "voting.evidence.weight", "classify.2.weight", "classify.2.bias")
 
 
 def transfer(source: HoughNet, target: HoughNet, views: Sequence[View]) -> dict[str, str]:
@@ -31,6 +33,8 @@ def transfer(source: HoughNet, target: HoughNet, views: Sequence[View]) -> dict[
         classes.append(row)
     target.trunk.load_state_dict(source.trunk.state_dict())
     _copy(source.dense, target.dense, classes, len(old.categories))
+    if source.uoi and target.uoi:
+        _copy(source.uoi, target.uoi, classes, len(old.categories))
     if source.masks and target.masks and type(source.masks) is type(target.masks):
         target.masks.load_state_dict(source.masks.state_dict())
     if source.keypoints and target.keypoints and old.skeleton and new.skeleton:
@@ -38,6 +42,16 @@ def transfer(source: HoughNet, target: HoughNet, views: Sequence[View]) -> dict[
         _copy(source.keypoints, target.keypoints, joints, len(old.skeleton.joints))
     pairs = zip(new.categories, classes, strict=True)
     return {own.name: old.categories[row].name for own, row in pairs if row is not None}
+
+
+def transfer_whole(source: Network, target: Network) -> None:
+    """Copy every tensor that fits. A head that votes also finds its classes again by name."""
+    _copy(source, target, [], 0)
+    names = ([category.name for category in own.card.categories] for own in (source, target))
+    classes, theirs = _rows(*names), dict(source.named_modules())
+    for name, ours in target.named_modules():
+        if name.endswith("presence") and name in theirs and theirs[name].mix is ours.mix is None:
+            _copy(theirs[name], ours, classes, len(source.card.categories))
 
 
 @torch.no_grad()
@@ -73,7 +87,7 @@ def _copy(source: nn.Module, target: nn.Module, rows: list[int | None], count: i
 
     weights = target.state_dict()
     for key, value in source.state_dict().items():
-        if key in ("prior", "voting.evidence.weight"):
+        if key in BY_CLASS:
             value = pick(value.unflatten(0, (-1, count)))
         if key in weights and value.shape == weights[key].shape:
             weights[key] = value

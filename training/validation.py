@@ -1,14 +1,18 @@
 """Box AP of a network that is still in torch, to choose checkpoints and the threshold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 
 import torch
-from torch import Tensor
 
 from houghnet.inference.looks import Look
+from houghnet.inference.replies import Detection
 from houghnet.inference.result import describe_finding
+from houghnet.models.base import Tensors
+from houghnet.models.card import Card
+from houghnet.models.dense import DenseMaps
 from houghnet.models.network import HoughNet
-from houghnet.models.trunk import LEVELS, QUERIES
+from houghnet.models.peaks import Detections
+from houghnet.models.trunk import LEVELS, Features
 from houghnet.training.data.dataset import Dataset
 from houghnet.training.metrics import Scores, score
 from houghnet.training.stages.base import Source
@@ -16,27 +20,36 @@ from houghnet.training.views import View
 
 
 @torch.no_grad()
-def dense_outputs(
-    network: HoughNet, views: Sequence[View], source: Source
-) -> Iterator[list[Tensor]]:
-    """For each view, the arguments of `network.detect`."""
-    for view in views:
-        features = source([view])
-        maps = network.dense(*(features[level].float() for level in LEVELS))
-        yield [maps.votes, maps.boxes, *(features[name] for name in QUERIES if network.fusion)]
+def detect_all(
+    card: Card, data: Dataset, detect: Callable[[View], Tensors]
+) -> dict[int, list[Detection]]:
+    """By sample id. `detect` gives the main graph's outputs."""
+    found = {}
+    for sample in data.samples:
+        outputs = detect(view := View(sample, card.size))
+        look = Look(view.fit, {key: outputs[key].cpu().numpy() for key in Detections._fields})
+        limits = sample.width, sample.height
+        found[sample.id] = [describe_finding("", f, card, limits) for f in look.findings(0)]
+    return found
+
+
+def validate(card: Card, data: Dataset, detect: Callable[[View], Tensors]) -> Scores:
+    return score(data, detect_all(card, data, detect), "boxes")
 
 
 @torch.no_grad()
-def validate(network: HoughNet, data: Dataset, source: Source, *, fused: bool) -> Scores:
-    views = [View(sample, network.card.size) for sample in data.samples]
-    found = {}
-    for view, outputs in zip(views, dense_outputs(network, views, source), strict=True):
-        detections = network.detect(*(outputs if fused else outputs[:2]))
-        look = Look(
-            view.fit, {key: value.cpu().numpy() for key, value in detections._asdict().items()}
-        )
-        limits = view.sample.width, view.sample.height
-        found[view.sample.id] = [
-            describe_finding("", f, network.card, limits) for f in look.findings(0)
-        ]
-    return score(data, found, "boxes")
+def dense_outputs(network: HoughNet, view: View, source: Source) -> tuple[Features, DenseMaps]:
+    features = {name: value.float() for name, value in source([view]).items()}
+    return features, network.dense(*(features[level] for level in LEVELS))
+
+
+def validate_dense(network: HoughNet, data: Dataset, source: Source, *, alone: bool) -> Scores:
+    """The whole model, or its dense branch `alone`."""
+
+    def detect(view: View) -> Tensors:
+        features, maps = dense_outputs(network, view, source)
+        if alone:
+            return network.detect(maps.votes, maps.boxes)._asdict()
+        return network.conclude(features, maps)
+
+    return validate(network.card, data, detect)

@@ -8,22 +8,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from rich.progress import Progress
 
 from houghnet.inference.bundle import checkpoint_version
 from houghnet.inference.images import Pixels
-from houghnet.models.card import Architecture, Card, find_card
+from houghnet.models.card import Card, find_card
 from houghnet.models.errors import DataError
 from houghnet.models.names import DEFAULT_MODEL
 from houghnet.models.network import HoughNet
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.dataset import Dataset
+from houghnet.training.data.pairs import read_pairs
 from houghnet.training.data.splits import hold_out, read_splits
+from houghnet.training.defaults import complete, family_of
 from houghnet.training.features import CachedFeatures, LiveFeatures
 from houghnet.training.history import History
 from houghnet.training.loop import Stage, fit
-from houghnet.training.recipe import Schedule, complete, read_choices
+from houghnet.training.recipe import STAGES, Schedule, read_choices
 from houghnet.training.run import Run, identify
 from houghnet.training.stages.base import Source
 from houghnet.training.views import View, draw_view
@@ -35,7 +37,9 @@ def make_accelerator() -> Accelerator:
     flags = torch.cpu.get_capabilities()
     halved = torch.cuda.is_bf16_supported(False) if on_gpu else flags.get("avx512_bf16", False)
     precision = os.environ.get("ACCELERATE_MIXED_PRECISION", "bf16" if halved else "no")
-    return Accelerator(cpu=not on_gpu, mixed_precision=precision)
+    # A batch with no mask or pose leaves that head out.
+    parallel = DistributedDataParallelKwargs(find_unused_parameters=True)
+    return Accelerator(cpu=not on_gpu, mixed_precision=precision, kwargs_handlers=[parallel])
 
 
 class Workshop:
@@ -49,9 +53,11 @@ class Workshop:
         choices = read_choices(recipe)
         if init and choices.get("pretrained") is False:
             raise DataError("the recipe says pretrained = false, so it cannot start from --init")
-        self.init = None if choices.get("pretrained") is False else init or DEFAULT_MODEL
-        self.train, self.val = self._read(data, choices)
-        start = Card.read(find_card(self.init)).architecture if self.init else Architecture()
+        if not init and choices.get("pretrained") is not False and family_of(choices) == "detr":
+            init = DEFAULT_MODEL
+        start = Card.read(find_card(init)).architecture if init else None
+        self.init, family = init, family_of(choices, start)
+        self.train, self.val = self._read(data, choices, paired=family == "generator")
         self.recipe = complete(choices, self.train, out.resolve().name, start, on_gpu=self.on_gpu)
 
         version = checkpoint_version(find_card(self.init)) if self.init else ""
@@ -76,6 +82,8 @@ class Workshop:
         judge: Callable[[int, History], dict[str, float]] = lambda *_: {},
     ) -> None:
         """Train a stage. `judge` is given each epoch's averaged weights, and returns figures."""
+        if not schedule.epochs:
+            return
         history = History(self.folder.folder, name) if self.accelerator.is_main_process else None
         bar = self.progress.add_task(f"Training {name}", total=None)
 
@@ -108,8 +116,8 @@ class Workshop:
         if self.on_gpu:
             return live
         cached = CachedFeatures(live, self.folder.cache)
-        passes = range(min(self.recipe.views, self.recipe.boxes.epochs))
-        views = views or [view for index in passes for view in self.views(index)]
+        epochs = max(getattr(self.recipe, stage).epochs for stage in STAGES[:2])
+        views = views or [v for i in range(min(self.recipe.views, epochs)) for v in self.epoch(i)]
         share = views[self.accelerator.process_index :: self.accelerator.num_processes]
         missing = [view for view in share if not cached.has(view)]
         if missing:  # each new shape costs time, so keep like with like
@@ -120,7 +128,7 @@ class Workshop:
         return cached
 
     def epoch(self, epoch: int) -> list[View]:
-        return self.views(epoch % self.recipe.views)
+        return self.views(self.recipe.first_view + epoch % self.recipe.views)
 
     def rendered(self, count: int, purpose: str) -> Iterable[Pixels]:
         """Some training images, as the network sees them."""
@@ -133,16 +141,20 @@ class Workshop:
             draw_view(s, index, self.recipe.sizes, self.recipe.seed) for s in self.train.samples
         ]
 
-    def _read(self, data: Path, choices: dict[str, Any]) -> tuple[Dataset, Dataset]:
+    def _read(
+        self, data: Path, choices: dict[str, Any], *, paired: bool
+    ) -> tuple[Dataset, Dataset]:
         audit, held = Audit(), choices.get("held_out", ())
-        train, val = read_splits(data, audit, find_val=not held)
+        train, val = (
+            read_pairs(data, audit) if paired else read_splits(data, audit, find_val=not held)
+        )
         audit.raise_errors()
         for line in audit.summary():
             self.say(line)
         if val is None or held:
             train, val = hold_out(train, choices.get("seed", 0), held)
             self.say(f"Holding out {len(val.samples)} of the images as the validation split")
-        if not any(sample.instances for sample in train.samples):
+        if not paired and not any(sample.instances for sample in train.samples):
             raise DataError(f"{data} has no labelled object to train on")
         self.say(f"Training on {len(train.samples)} images, validating on {len(val.samples)}")
         return train, val

@@ -60,7 +60,7 @@ function chip(detection) {
 
 async function choose(detection, joint) {
   if (showsClip()) return explainFrame(detection, joint);
-  if (!detection.votes_url) return say("The server could not keep this reply's votes.", true);
+  if (!detection.votes_url) return say("There is no vote map: this model does not vote, or the server could not keep it.", true);
   state.chosen = detection;
   render();
   const path = detection.votes_url.slice(1) + (joint ? `?keypoint=${encodeURIComponent(joint)}` : "");

@@ -36,7 +36,7 @@ class Model(BaseModel):
             device=detector.runtime.device,
             precision=detector.bundle.manifest.precision,
             tasks=card.tasks,
-            temporal=card.architecture.temporal,
+            temporal=bool(card.architecture.remembered),
             classes=card.categories,
         )
 

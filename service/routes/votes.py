@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from houghnet.inference.drawing import encode
 from houghnet.inference.explanation import Explanation
 from houghnet.inference.replies import Votes
-from houghnet.inference.vote_maps import draw_presence, draw_votes
+from houghnet.inference.vote_maps import draw_parts, draw_presence, draw_votes
 from houghnet.models.errors import InputError
 from houghnet.models.record import Record
 from houghnet.service.problems import retry_later
@@ -25,6 +25,8 @@ class VoteOptions(Record):
     format: Literal["png", "json"] = "png"
     keypoint: str | None = None
     """Explain this joint, not the detection."""
+    view: Literal["votes", "parts"] = "votes"
+    """For a UoI model, parts gives the intersections that were united."""
 
 
 @router.get("/votes/{id}", response_model=Votes, responses={200: {"content": {"image/png": {}}}})
@@ -36,17 +38,19 @@ def votes(id: str, options: Annotated[VoteOptions, Query()], service: Shared) ->
     explanation = _fetch(service, parsed[1])
     if parsed[2] is None:
         if options != VoteOptions():
-            raise InputError("format=json and keypoint need a detection's id, not the reply's")
+            raise InputError("format, keypoint and view need a detection's id, not the reply's")
         return Response(encode(draw_presence(explanation), "png"), 200, PRIVATE, "image/png")
+    parts = options.view == "parts"
     try:
-        target = explanation.target(int(parsed[2]), options.keypoint)
+        target = explanation.target(int(parsed[2]), options.keypoint, parts=parts)
     except IndexError as error:
         raise HTTPException(404, f"unknown id: {error}") from None
     if options.format == "json":
-        return Response(
-            explanation.votes(target).model_dump_json(), 200, PRIVATE, "application/json"
-        )
-    return Response(encode(draw_votes(explanation, target), "png"), 200, PRIVATE, "image/png")
+        voters = explanation.votes(target)
+        voters.parts = target.parts if parts else None
+        return Response(voters.model_dump_json(exclude_none=True), 200, PRIVATE, "application/json")
+    picture = (draw_parts if parts else draw_votes)(explanation, target)
+    return Response(encode(picture, "png"), 200, PRIVATE, "image/png")
 
 
 def _fetch(service: Service, reply_id: str) -> Explanation:

@@ -8,11 +8,12 @@ from safetensors.numpy import load_file, save_file
 
 from houghnet.export.bundling import export
 from houghnet.inference import Detector, bundle, gpu
-from houghnet.inference.bundle import MANIFEST, REFERENCE, file_digest, open_bundle
+from houghnet.inference.bundle import MANIFEST, REFERENCE, open_bundle
 from houghnet.inference.geometry import Fit
 from houghnet.inference.images import read
 from houghnet.inference.reference import check_reference
 from houghnet.models.errors import ModelError
+from houghnet.models.files import file_digest
 from tests.support import ASTRONAUT, CAT, COFFEE, box_iou, needs_gpu
 
 # Operators that TensorRT 10's ONNX parser takes, none of whose output shapes depends on data.

@@ -13,7 +13,7 @@ from houghnet.inference.images import upright_size
 from houghnet.models.card import Skeleton
 from houghnet.models.errors import DataError, InputError
 from houghnet.models.record import describe
-from houghnet.training.data.dataset import Instance, Sample, Segmentation
+from houghnet.training.data.dataset import Cuboid, Instance, Sample, Segmentation
 
 SHOWN = 20
 
@@ -59,6 +59,7 @@ class Audit:
         crowd: bool = False,
         segmentation: Segmentation | None = None,
         keypoints: Sequence[float] | None = None,
+        cuboid: Cuboid | None = None,
     ) -> None:
         """Check one object, whatever format it came from, and add it to its sample."""
         x1, y1, x2, y2 = box
@@ -74,7 +75,7 @@ class Audit:
         joints = None if keypoints is None else np.array(keypoints, np.float32).reshape(-1, 3)
         area = (x2 - x1) * (y2 - y1) if area is None else area
         sample.instances.append(
-            Instance(category_id, (x1, y1, x2, y2), area, crowd, segmentation, joints)
+            Instance(category_id, (x1, y1, x2, y2), area, crowd, segmentation, joints, cuboid)
         )
 
 

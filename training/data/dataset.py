@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,17 @@ from houghnet.models.names import Task
 
 Segmentation = list[list[float]] | dict[str, Any]
 """COCO's: polygons as flat x, y lists, or RLE."""
+
+
+class Cuboid(NamedTuple):
+    """As `Box3d` has it, with KITTI's two measures of how hard an object is."""
+
+    location: tuple[float, float, float]
+    dimensions: tuple[float, float, float]
+    yaw: float
+    alpha: float
+    truncation: float = 0
+    occlusion: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +38,7 @@ class Instance:
     segmentation: Segmentation | None = None
     keypoints: NDArray[np.float32] | None = None
     """[joints, 3]: x, y and COCO's visibility, where 0 is not labelled."""
+    cuboid: Cuboid | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +50,8 @@ class Sample:
     instances: list[Instance] = field(default_factory=list)
     clip: str | None = None
     """For a frame of a video, which one. A clip's frames are listed in order."""
+    camera: tuple[float, ...] | None = None
+    """The 3x4 projection, row by row."""
 
     def rle(self, instance: Instance) -> dict[str, Any]:
         """An instance's mask as compressed RLE."""
@@ -72,6 +86,7 @@ class Dataset:
             "keypoints": any(
                 i.keypoints is not None and i.keypoints[:, 2].any() for i in instances
             ),
+            "boxes3d": any(instance.cuboid for instance in instances),
         }
         return [task for task, found in present.items() if found]
 
@@ -82,6 +97,6 @@ class Dataset:
             if task == "keypoints" and self.skeleton:
                 exempt = instance.crowd or instance.category_id != self.skeleton.category_id
                 return exempt or instance.keypoints is not None
-            return task == "boxes" or instance.segmentation is not None
+            return task != "masks" or instance.segmentation is not None
 
         return [sample for sample in self.samples if all(map(complete, sample.instances))]

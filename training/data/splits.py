@@ -11,6 +11,7 @@ from houghnet.models.errors import DataError
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.coco import read_coco
 from houghnet.training.data.dataset import Dataset
+from houghnet.training.data.kitti import kitti_root, read_kitti
 from houghnet.training.data.mot import read_mot, sequences
 from houghnet.training.data.voc import read_voc
 from houghnet.training.data.yolo import read_yolo
@@ -38,12 +39,16 @@ def read_splits(
         if (listed := read_yolo(path, "train", audit)) is None:
             raise DataError(f"{path} has no `train:` entry")
         train, val = listed, read_yolo(path, "val", audit) if find_val else None
+    elif root := kitti_root(path):
+        train, val = read_kitti(root, audit)
     elif sequences(path):
         train = read_mot(path, audit)
     else:
         train, val = read_voc(path, audit)
     if not (train.samples and train.categories) and not audit.errors:
-        raise DataError(f"{path} holds no labelled images in COCO, YOLO, VOC, MOT or VID layout")
+        raise DataError(
+            f"{path} holds no labelled images in COCO, YOLO, VOC, KITTI, MOT or VID form"
+        )
     if val and [s.path for s in val.samples] == [s.path for s in train.samples]:
         audit.notes.append(f"{path}: the validation split is the training split, and is not used")
         val = None

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from houghnet.models.dense import DenseMaps
+from houghnet.models.network import HoughNet
 from houghnet.models.trunk import LEVELS, Features
 from houghnet.training.data.dataset import Instance
 from houghnet.training.loop import Stage
@@ -15,6 +17,14 @@ Views = Callable[[int], Sequence[View]]
 """An epoch's views."""
 Source = Callable[[Sequence[View]], Features]
 """The trunk's features of views that share a shape."""
+
+
+@torch.no_grad()
+def frozen_dense(network: HoughNet, levels: Sequence[Tensor]) -> DenseMaps:
+    """For a stage that builds on the dense branch, in the precision that the levels have."""
+    with torch.autocast(levels[0].device.type, torch.bfloat16, levels[0].dtype == torch.bfloat16):
+        maps: DenseMaps = network.dense(*levels)
+    return maps
 
 
 class ViewStage(Stage[View]):

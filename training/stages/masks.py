@@ -31,14 +31,19 @@ class MaskStage(ViewStage):
         return [*self.levels(items, seeds), boxes], truth
 
     def losses(self, outputs: Masks, targets: list[Tensor]) -> Losses:
-        side = outputs.logits.shape[-1]
-        truth = torch.cat(
-            [
-                crop(mask[None] / 255, frame[None], TRUTH_STRIDE, (side, side))[0]
-                for mask, frame in zip(targets, outputs.frames, strict=True)
-            ]
-        )
-        entropy = F.binary_cross_entropy_with_logits(outputs.logits, truth, reduction="none")
-        predicted = outputs.logits.sigmoid()
-        dice = 2 * (predicted * truth).sum((1, 2)) / ((predicted + truth).sum((1, 2)) + 1)
-        return {"mask": 2 * entropy.mean((1, 2)).sum(), "dice": (1 - dice).sum()}
+        return mask_losses(outputs, targets)
+
+
+def mask_losses(masks: Masks, coverages: Sequence[Tensor]) -> Losses:
+    """`coverages` are each object's, of the whole input at TRUTH_STRIDE, from 0 to 255."""
+    side = masks.logits.shape[-1]
+    truth = torch.cat(
+        [
+            crop(coverage[None] / 255, frame[None], TRUTH_STRIDE, (side, side))[0].float()
+            for coverage, frame in zip(coverages, masks.frames, strict=True)
+        ]
+    )
+    entropy = F.binary_cross_entropy_with_logits(masks.logits, truth, reduction="none")
+    predicted = masks.logits.sigmoid()
+    dice = 2 * (predicted * truth).sum((1, 2)) / ((predicted + truth).sum((1, 2)) + 1)
+    return {"mask": 2 * entropy.mean((1, 2)).sum(), "dice": (1 - dice).sum()}

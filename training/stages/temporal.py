@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from houghnet.models.dense import DenseMaps
@@ -14,7 +13,7 @@ from houghnet.models.network import HoughNet
 from houghnet.models.trunk import LEVELS
 from houghnet.training.loop import Stage
 from houghnet.training.losses import Losses, dense_losses
-from houghnet.training.stages.base import Source
+from houghnet.training.stages.base import Source, frozen_dense
 from houghnet.training.stages.boxes import objects_in
 from houghnet.training.targets import Objects
 from houghnet.training.views import View, jolt
@@ -77,11 +76,6 @@ class TemporalStage(Stage[Pair]):
         losses = dense_losses(logits, targets.boxes, targets.objects, STRIDE, "aligned")
         return {"presence": losses["presence"]}
 
-    @torch.no_grad()
     def _dense(self, views: Sequence[View]) -> DenseMaps:
-        levels = [features[level] for features in [self.source(views)] for level in LEVELS]
-        with torch.autocast(
-            levels[0].device.type, torch.bfloat16, levels[0].dtype == torch.bfloat16
-        ):
-            maps: DenseMaps = self.whole.dense(*levels)
-        return maps
+        features = self.source(views)
+        return frozen_dense(self.whole, [features[level] for level in LEVELS])

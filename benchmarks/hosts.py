@@ -1,0 +1,40 @@
+"""The poster's hosts, reduced until two cores can train them, with UoI and without."""
+
+import json
+from pathlib import Path
+
+import tomli_w
+
+from houghnet.training.recipe import read_choices
+from tests.servers import Server
+from tests.support import ASTRONAUT, houghnet
+
+RECIPES = "faster-rcnn-uoi,mask-rcnn-uoi,yolov3-uoi,deformable-detr-uoi,mask-rcnn-voting"
+
+
+def reduced(recipe: str, method: str, size: int, epochs: int) -> str:
+    choices = read_choices(recipe)
+    choices["architecture"] |= {"backbone": "resnet18", "width": 64, "layers": 2}
+    choices["architecture"]["uoi"]["method"] = method
+    return tomli_w.dumps(choices | {"size": size, "whole": {"epochs": epochs, "batch_size": 4}})
+
+
+def hosts(data: Path, out: Path, recipes: str = RECIPES, size: int = 256, epochs: int = 12) -> None:
+    """Train, export, score and serve each. Finished runs in `out` are not repeated."""
+    out.mkdir(parents=True, exist_ok=True)
+    for recipe in recipes.split(","):
+        for method in ("uoi", "classic") if recipe.endswith("uoi") else ("classic",):
+            run = out / f"{recipe.removesuffix('-uoi')}-{method}"
+            (file := run.with_suffix(".toml")).write_text(reduced(recipe, method, size, epochs))
+            if not (report := run / "report" / "metrics.json").exists():
+                done = houghnet("train", "--data", data, "--out", run, "--recipe", file)
+                assert done.returncode == 0, done.stderr
+            figures = json.loads(report.read_text())
+            del figures["warnings"]
+            with Server("--model", run) as server:
+                reply = server.detect(ASTRONAUT, tasks=",".join(figures), threshold=0)
+            assert reply.raise_for_status().json()["detections"]
+            aps = (
+                f"{task} AP {own['ap']:.3f} AP50 {own['ap50']:.3f}" for task, own in figures.items()
+            )
+            print(f"{run.name:<28}", *aps, flush=True)

@@ -1,0 +1,40 @@
+"""Label maps in, photos out."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from houghnet.inference.bundle import open_bundle
+from houghnet.inference.geometry import Fit, resize
+from houghnet.inference.images import ImageLike, read
+from houghnet.inference.reference import check_reference
+from houghnet.inference.runtime import choose_device, open_runtime
+from houghnet.models.errors import ModelError
+from houghnet.models.names import Device
+
+
+class Translator:
+    """A pix2pix or CycleGAN model, ready to run.
+
+    >>> Translator("runs/facades")("labels.png").save("photo.png")
+    """
+
+    def __init__(self, model: str | Path, device: Device = "auto") -> None:
+        bundle = open_bundle(model, "fp32")
+        self.card = bundle.card
+        if self.card.tasks:
+            raise ModelError(f"{self.card.name} is a detector, and makes no photos")
+        sessions = open_runtime(bundle, choose_device(device)).sessions
+        check_reference(bundle, sessions)
+        self._generate = sessions[bundle.main]
+
+    def __call__(self, labels: ImageLike) -> Image.Image:
+        """The photo has the label map's shape, and the model's `size` as its long side."""
+        photo = read(labels, self.card.size)
+        fit = Fit.plan(photo.width, photo.height, self.card.size)
+        picture = self._generate({"images": fit.apply(photo.pixels)[None]})["picture"][0]
+        pixels = np.rint((picture[: fit.content[1], : fit.content[0]] + 1) * 127.5)
+        scale = self.card.size / max(fit.original)
+        width, height = (max(1, round(side * scale)) for side in fit.original)
+        return Image.fromarray(resize(pixels.astype(np.uint8), width, height))

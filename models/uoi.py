@@ -1,0 +1,153 @@
+"""Union-over-Intersections (Bhowmik, Mettes, Oswald and Snoek, 2025), for any detector.
+
+Each proposal regresses only to its intersection with its object. Proposals are grouped by their own
+overlap, a group's best intersections are united, and a refinement takes the union to the whole
+box. The classic way, regress to the object and keep the best, runs through the same code. Every
+shape is fixed, so that code trains and exports.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from houghnet.models.architectures import Merging
+from houghnet.models.boxes import intersection, iou, take
+from houghnet.models.peaks import SUPPRESSED, Detections, drop_duplicates
+from houghnet.models.refiner import Refiner
+
+CLUSTER_ROUNDS = 8
+"""Cluster-NMS is greedy grouping, unless more proposals than this overlap in a chain."""
+SOFT_SIGMA = 0.5
+
+
+class Proposals(NamedTuple):
+    """[B, N] each, best first."""
+
+    boxes: Tensor
+    """[B, N, 4], in input pixels."""
+    regressed: Tensor
+    """[B, N, 4]: each one's estimate of its `targets`."""
+    scores: Tensor
+    """Not negative. A row with a score of 0 holds nothing."""
+    labels: Tensor
+
+
+class Groups(NamedTuple):
+    members: Tensor
+    """[B, K, top] rows of the proposals, leader first. A small group repeats its leader."""
+    shares: Tensor
+    """[B, K]: how much of its leader's score a group keeps. 0 marks a row that holds nothing."""
+
+
+class Merged(NamedTuple):
+    groups: Groups
+    parts: Tensor
+    """[B, K, top, 4]: the members' regressed boxes."""
+    boxes: Tensor
+    """[B, K, 4]: their union, refined."""
+    features: Tensor
+    """[B, K, width]: what the refinement saw."""
+
+    @property
+    def leaders(self) -> Tensor:
+        return self.groups.members[..., 0]
+
+
+def targets(plan: Merging, proposals: Tensor, objects: Tensor) -> Tensor:
+    """What proposals [..., 4] should regress to, given the object of each."""
+    return intersection(proposals, objects) if plan.method == "uoi" else objects
+
+
+def affinity(plan: Merging, proposals: Proposals, rows: Tensor | None = None) -> Tensor:
+    """[B, rows, N]: how strongly each of `rows`, by default all, claims each proposal."""
+    ours = proposals if rows is None else Proposals(*(take(field, rows) for field in proposals))
+    box, part = ours.boxes[:, :, None], ours.regressed[:, :, None]
+    boxes, parts = proposals.boxes[:, None], proposals.regressed[:, None]
+    same_class = ours.labels.float()[:, :, None] == proposals.labels.float()[:, None]
+    if plan.method == "classic":
+        return iou(part, parts) * same_class
+    overlap = iou(box, boxes) * same_class
+    if not plan.agreement:
+        return overlap
+    # Two intersections with one object are the same rectangle inside both proposals.
+    return overlap * (iou(intersection(part, boxes), intersection(parts, box)) >= plan.agreement)
+
+
+def group(plan: Merging, proposals: Proposals, count: int) -> Groups:
+    """The best `count` groups."""
+    leaders, left = (_cluster if plan.grouping == "cluster" else _in_turn)(plan, proposals, count)
+    shares = left / take(proposals.scores, leaders).clamp(min=1e-6)
+    if plan.method == "classic":
+        return Groups(leaders[..., None], shares)
+    order = torch.arange(proposals.scores.shape[1], device=leaders.device)
+    is_leader = order == leaders[..., None]
+    claims = (affinity(plan, proposals, leaders) >= plan.overlap) * left[..., None]
+    if plan.grouping != "soft":  # a proposal then belongs only to the first leader that claims it
+        first = claims.argmax(dim=1, keepdim=True)
+        claims = claims * (first == torch.arange(count, device=leaders.device)[:, None])
+    rank = torch.where(is_leader, 1e4, (claims > 0) * proposals.scores[:, None])
+    rank, members = rank.topk(plan.top, dim=2)
+    return Groups(torch.where(rank > 0, members, leaders[..., None]), shares)
+
+
+def _cluster(plan: Merging, proposals: Proposals, count: int) -> tuple[Tensor, Tensor]:
+    """Cluster-NMS (Zheng et al., 2020): a proposal leads if no better one that leads claims it."""
+    order = torch.arange(proposals.scores.shape[1], device=proposals.scores.device).float()
+    claims = ((affinity(plan, proposals) >= plan.overlap) & (order[:, None] < order)).float()
+    leads = torch.ones_like(proposals.scores)[:, None]
+    for _ in range(CLUSTER_ROUNDS):
+        leads = (1 - leads @ claims).relu()
+    left, leaders = (leads[:, 0] * proposals.scores).topk(count, dim=1)
+    return leaders, left
+
+
+def _in_turn(plan: Merging, proposals: Proposals, count: int) -> tuple[Tensor, Tensor]:
+    """The best that is left leads. Greedy removes those it claims, and Soft-NMS weakens them."""
+    overlap = affinity(plan, proposals)
+    soft = plan.grouping == "soft"
+    kept = (-overlap.square() / SOFT_SIGMA).exp() if soft else (overlap < plan.overlap).float()
+    kept = kept * (1 - torch.eye(overlap.shape[1], device=overlap.device))
+    scores, turns = proposals.scores, []
+    for _ in range(count):
+        turns.append(scores.max(dim=1, keepdim=True))
+        scores = scores * take(kept, turns[-1].indices)[:, 0]
+    left, leaders = (torch.cat(column, dim=1) for column in zip(*turns, strict=True))
+    return leaders, left
+
+
+def union(parts: Tensor) -> Tensor:
+    """The box around parts [..., top, 4]."""
+    return torch.cat([parts[..., :2].amin(dim=-2), parts[..., 2:].amax(dim=-2)], dim=-1)
+
+
+class Merger(nn.Module):
+    """Group, unite and refine, looking at maps [B, channels, H, W] of the given stride."""
+
+    def __init__(self, plan: Merging, channels: int, stride: int, side: int) -> None:
+        super().__init__()
+        self.plan = plan
+        self.refiner = Refiner(channels, stride, side)
+
+    def forward(self, maps: Tensor, proposals: Proposals, count: int) -> Merged:
+        with torch.no_grad(), torch.autocast(maps.device.type, enabled=False):
+            groups = group(self.plan, proposals, count)
+            parts = take(proposals.regressed, groups.members.flatten(1)).unflatten(1, (count, -1))
+        return Merged(groups, parts, *self.refiner(maps, union(parts)))
+
+    def conclude(self, merged: Merged, detections: Detections) -> dict[str, Tensor]:
+        """The groups' `detections`, best first, with their `parts` if any were united."""
+        shares = merged.groups.shares
+        chance = (detections.logits.sigmoid() * shares).clamp(1e-6, 1 - 1e-6)
+        weakened = (chance / (1 - chance)).log() - detections.votes
+        priors = weakened if self.plan.grouping == "soft" else detections.priors
+        detections = detections._replace(priors=torch.where(shares > 0, priors, SUPPRESSED))
+        order = detections.ranking()
+        detections = detections.rows(order)
+        if self.plan.grouping != "soft":  # proposals far apart can still lead to one object
+            detections = drop_duplicates(detections)
+            order, detections = take(order, detections.ranking()), detections.best()
+        outputs: dict[str, Tensor] = detections._asdict()
+        if self.plan.method == "uoi":
+            outputs["parts"] = take(merged.parts.flatten(2), order).unflatten(2, (-1, 4))
+        return outputs

@@ -1,0 +1,117 @@
+"""What a recipe leaves out follows from the data, the device and the initial model."""
+
+import math
+import statistics
+from typing import Any
+
+from pydantic import ValidationError
+
+from houghnet.models.architectures import AnyArchitecture, Architecture
+from houghnet.models.errors import DataError
+from houghnet.models.record import describe
+from houghnet.training.data.dataset import Dataset
+from houghnet.training.recipe import SIZES, STAGES, Recipe
+
+Choices = dict[str, Any]
+
+# The budgets, in images. Together they take minutes on two cores.
+VIEWS, SEEN = 450, 1400
+SEEN_WHOLE = 2400
+EVERY_EPOCH = 1000
+"""As a number of views: a new one for each epoch."""
+SMALLEST_HOST = 160
+OFF = {"detr": ("masks", "keypoints", "uoi"), "paper": ("keypoints",), "generator": ("field",)}
+"""TOML has no null, so these parts are turned off with false."""
+
+
+def family_of(choices: Choices, start: AnyArchitecture | None = None) -> str:
+    plan = choices.get("architecture")
+    chosen = plan.get("family") if isinstance(plan, dict) else None
+    if start and chosen not in (None, start.family):
+        raise DataError(f"the recipe's family is {chosen}, but the initial model's {start.family}")
+    return str(chosen or (start.family if start else "detr"))
+
+
+def complete(
+    choices: Choices, data: Dataset, name: str, start: AnyArchitecture | None, *, on_gpu: bool
+) -> Recipe:
+    """Fill in what `choices` leaves out. `start` is the architecture of the initial model."""
+    family = family_of(choices, start)
+    if unused := choices.keys() & ({"whole"} if family == "detr" else set(STAGES)):
+        tables = ", ".join(STAGES) if family == "detr" else "whole"
+        raise DataError(f"bad recipe: the {family} family has no [{min(unused)}], but {tables}")
+    typical = statistics.median(max(sample.width, sample.height) for sample in data.samples)
+    size = choices.get("size", next((s for s in SIZES if s >= 1.25 * typical), SIZES[-1]))
+    defaults: Choices = {"name": name, "size": size, "sizes": [size]}
+    if family == "detr":
+        assert start is None or isinstance(start, Architecture)
+        defaults |= _on_detr(choices, data, start or Architecture(), on_gpu)
+    else:
+        defaults |= _whole(family, data, start, on_gpu)
+    merged = defaults | choices
+    for table, chosen in choices.items():
+        if isinstance(chosen, dict) and isinstance(defaults.get(table), dict):
+            off = {part: None for part in OFF.get(family, ()) if chosen.get(part) is False}
+            merged[table] = defaults[table] | chosen | off
+    try:
+        recipe = Recipe.model_validate(merged)
+    except ValidationError as error:
+        raise DataError(f"bad recipe: {describe(error)}") from None
+    _check(recipe, data, start)
+    return recipe
+
+
+def _on_detr(choices: Choices, data: Dataset, start: Architecture, on_gpu: bool) -> Choices:
+    count, tasks = len(data.samples), data.tasks
+    epochs = max(math.ceil(SEEN / count), 12 if on_gpu else 4)
+    plan = chosen if isinstance(chosen := choices.get("architecture"), dict) else {}
+    uoi = plan.get("uoi", start.uoi) not in (None, False)
+    return {
+        "architecture": {
+            **start.model_dump(include={"trunk", "width", "field", "uoi"}),
+            "tuned_trunk": (on_gpu and not plan.get("fusion")) or start.tuned_trunk,
+            "masks": (start.masks or "region") if "masks" in tasks else None,
+            "keypoints": (start.keypoints or "region") if "keypoints" in tasks else None,
+            "temporal": any(sample.clip for sample in data.samples) and not uoi,
+        },
+        "views": EVERY_EPOCH if on_gpu else min(math.ceil(VIEWS / count), 16),
+        "boxes": {"epochs": epochs},
+        "uoi": {"epochs": math.ceil(epochs / 2) * uoi},
+        "masks": {"epochs": math.ceil(epochs / 3)},
+        "keypoints": {"epochs": epochs},
+        "temporal": {"epochs": 2},
+    }
+
+
+def _whole(family: str, data: Dataset, start: AnyArchitecture | None, on_gpu: bool) -> Choices:
+    plan, tasks = start.model_dump() if start else {"family": family}, data.tasks
+    if family == "paper":
+        plan |= {"masks": "masks" in tasks, "boxes3d": "boxes3d" in tasks, "temporal": False}
+        plan["keypoints"] = (plan.get("keypoints") or "voting") if "keypoints" in tasks else None
+    epochs = max(math.ceil(SEEN_WHOLE / len(data.samples)), 24 if on_gpu else 4)
+    whole = {"epochs": epochs, "batch_size": 8, "learning_rate": 2e-3}
+    return {"architecture": plan, "views": EVERY_EPOCH, "whole": whole}
+
+
+def _check(recipe: Recipe, data: Dataset, start: AnyArchitecture | None) -> None:
+    plan = recipe.architecture
+    for task in plan.tasks:
+        if task not in data.tasks:
+            raise DataError(f"the recipe trains {task}, but the data has none")
+    if any(size % 32 for size in recipe.sizes):
+        raise DataError(f"bad recipe: sizes must be multiples of 32, not {recipe.sizes}")
+    if plan.family == "host" and min(recipe.size, *recipe.sizes) < SMALLEST_HOST:
+        raise DataError(f"bad recipe: a host needs sizes of at least {SMALLEST_HOST}")
+    if plan.family == "paper" and plan.temporal:
+        raise DataError("bad recipe: temporal votes train only in the detr family")
+    # Untrained weights must never pass for a model.
+    if not isinstance(plan, Architecture):
+        if not recipe.whole.epochs:
+            raise DataError("bad recipe: whole.epochs is 0, so nothing would be trained")
+        return
+    for stage in STAGES:
+        if (stage == "boxes" or getattr(plan, stage)) and not getattr(recipe, stage).epochs:
+            keys = ("width", "field") if stage == "boxes" else (stage,)
+            same = start and all(getattr(start, key) == getattr(plan, key) for key in keys)
+            if not same or stage == "temporal":
+                raise DataError(f"bad recipe: {stage}.epochs is 0, but it has no weights to keep")

@@ -1,0 +1,1 @@
+"""Networks that train whole, each wrapped in a module that takes a batch and returns its losses."""

@@ -1,0 +1,92 @@
+"""All of a view's labels as tensors, and the stage that feeds them to a learner."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from houghnet.models.card import Card
+from houghnet.training.data.dataset import Instance
+from houghnet.training.loop import Stage
+from houghnet.training.losses import Losses
+from houghnet.training.stages.base import Views
+from houghnet.training.stages.boxes import objects_in
+from houghnet.training.stages.masks import TRUTH_STRIDE
+from houghnet.training.targets import Objects
+from houghnet.training.views import View
+
+HINTS = 16
+
+
+class Labels(NamedTuple):
+    """In input pixels. Each task has the boxes [N, 4] of the objects that are labelled for it."""
+
+    objects: Objects
+    hints: Tensor
+    """[HINTS, 4]: true boxes with their sides moved, for a second stage to learn from early on."""
+    masked: Tensor
+    masks: list[Tensor]
+    posed: Tensor
+    joints: Tensor
+    """[N, joints, 3]."""
+    solid: Tensor
+    cuboids: Tensor
+    """[N, 5]: height, width, length, alpha, and depth for each pixel of focal length."""
+
+
+def labels_of(view: View, card: Card, seed: int) -> Labels:
+    def boxes(instances: list[Instance]) -> Tensor:
+        return torch.from_numpy(view.boxes(instances))
+
+    real, tasks = [instance for instance in view.instances if not instance.crowd], card.tasks
+    masked = [i for i in real if "masks" in tasks and i.segmentation is not None]
+    posed = [i for i in real if card.skeleton and i.keypoints is not None and i.keypoints.any()]
+    solid = [i for i in real if "boxes3d" in tasks and i.cuboid]
+    joints = view.keypoints(posed, card.skeleton) if card.skeleton and posed else np.empty(0)
+
+    chance = np.random.default_rng(seed)
+    hints = chance.choice(view.boxes(real) if real else np.array([[0, 0, *view.fit.canvas]]), HINTS)
+    noise = chance.normal(0, 0.12, hints.shape).clip(-0.3, 0.3)
+    return Labels(
+        objects_in(view, card.categories),
+        torch.from_numpy(hints + noise * np.tile(hints[:, 2:] - hints[:, :2], 2)).float(),
+        boxes(masked),
+        [torch.from_numpy(view.mask(instance, TRUTH_STRIDE)) for instance in masked],
+        boxes(posed),
+        torch.from_numpy(joints),
+        boxes(solid),
+        torch.tensor([_cuboid(view, instance) for instance in solid]).reshape(-1, 5),
+    )
+
+
+def _cuboid(view: View, instance: Instance) -> list[float]:
+    assert instance.cuboid is not None
+    assert view.sample.camera is not None
+    cuboid, focal = instance.cuboid, view.sample.camera[5] * float(view.fit.scale[1]) * view.zoom
+    alpha = math.pi - cuboid.alpha if view.flip else cuboid.alpha
+    return [*cuboid.dimensions, alpha, cuboid.location[2] / focal]
+
+
+class WholeStage(Stage[View]):
+    def __init__(self, learner: nn.Module, card: Card, views: Views) -> None:
+        self.network, self.card, self.views = learner, card, views
+
+    def items(self, epoch: int) -> Sequence[View]:
+        return self.views(epoch)
+
+    def count(self, item: View) -> int:
+        return sum(not instance.crowd for instance in item.instances)
+
+    def shape(self, item: View) -> Hashable:
+        return item.fit.canvas
+
+    def load(self, items: Sequence[View], seeds: Sequence[int]) -> tuple[list[Any], None]:
+        images = torch.from_numpy(np.stack([view.render() for view in items]))
+        labels = [labels_of(view, self.card, seed) for view, seed in zip(items, seeds, strict=True)]
+        return [images, labels], None
+
+    def losses(self, outputs: Losses, targets: None) -> Losses:
+        return outputs
