@@ -29,10 +29,13 @@ gpu-check: .venv/.dev
 
 # make shipped DATA=path/to/train.json
 shipped: .venv/.installed
-	$(BIN)/houghnet train --recipe coco --data $(DATA) --out runs/coco
-	cp runs/coco/*.safetensors runs/coco/training_images.tsv models/shipped/
-	cp runs/coco/card.json models/shipped/coco-hybrid.json
-	cp runs/coco/card-without-fusion.json models/shipped/coco-votes.json
+	$(BIN)/houghnet train --data $(DATA) --recipe coco --out runs/coco
+	$(BIN)/houghnet train --data $(DATA) --recipe coco-hybrid --init runs/coco --out runs/hybrid
+	$(BIN)/houghnet train --data $(DATA) --recipe coco-uoi --init runs/hybrid --out runs/uoi
+	cp runs/hybrid/*.safetensors runs/hybrid/training_images.tsv runs/uoi/uoi.safetensors models/shipped/
+	cp runs/hybrid/card.json models/shipped/coco-hybrid.json
+	cp runs/hybrid/card-without-fusion.json models/shipped/coco-votes.json
+	cp runs/uoi/card.json models/shipped/coco-uoi.json
 
 .venv/.installed: pyproject.toml requirements/serve.txt requirements/train.txt requirements/constraints.txt
 	$(PYTHON) -m venv .venv

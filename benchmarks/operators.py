@@ -87,9 +87,8 @@ def voting(rounds: int = 5) -> None:
         theirs = as_in_the_paper(ours)
         torch.testing.assert_close(ours(hidden), theirs(hidden), atol=1e-3, rtol=0)
         ms = race({"ours": exported(ours, ours, hidden), "eager": partial(theirs, hidden)}, rounds)
-        print(
-            f"{name}: {ms['ours']:.1f} ms against {ms['eager']:.0f}, {ms['eager'] / ms['ours']:.0f}x"
-        )
+        ratio = ms["eager"] / ms["ours"]
+        print(f"{name}: {ms['ours']:.1f} ms against {ms['eager']:.0f} ms, {ratio:.0f}x")
     actions: Actions = {}
     for kind in ("scalable", "voting"):
         for classes in (80, 1000):

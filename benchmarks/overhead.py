@@ -25,6 +25,6 @@ def overhead(images: Path, count: int = 600) -> None:
                 assert {reply.status for reply in replies} == {200}
                 used = sum(process.cpu_times()[:2]) - before
                 print(
-                    f"/detect{query:<15} {clients} clients: {1000 * used / count:.1f} ms of CPU each,"
+                    f"/detect{query:<15} {clients} clients: {1000 * used / count:.1f} ms of CPU,"
                     f" {count / seconds:.0f} images/s, on {used / seconds:.2f} cores"
                 )

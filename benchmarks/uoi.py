@@ -19,8 +19,9 @@ from houghnet.models.boxes import sizes
 from houghnet.models.checkpoint import load_checkpoint
 from houghnet.models.dense import DenseMaps
 from houghnet.models.network import HoughNet
-from houghnet.models.peaks import Detections
+from houghnet.models.peaks import Detections, drop_duplicates
 from houghnet.models.trunk import LEVELS
+from houghnet.models.uoi import weakened
 from houghnet.training.data.dataset import Sample
 from houghnet.training.features import CachedFeatures, LiveFeatures
 from houghnet.training.loop import fit
@@ -37,7 +38,6 @@ TRIALS = {
     "uoi, poor proposals": (Merging(), 0.2),
     "classic, poor proposals": (Merging(method="classic"), 0.2),
     "uoi, top 1": (Merging(top=1), 0),
-    "uoi, top 3": (Merging(top=3), 0),
     "uoi, top 10": (Merging(top=10), 0),
 }
 """Each one's merging, and how far its proposals' sides are moved, as a share of their size."""
@@ -46,15 +46,18 @@ TRIALS = {
 class Spoiled(HoughNet):
     spread = 0.0
 
-    def propose(self, maps: DenseMaps, peaks: int, others: int) -> Detections:
-        good = super().propose(maps, peaks, others)
+    def propose(self, maps: DenseMaps, count: int) -> Detections:
+        good = super().propose(maps, count)
         chance = torch.Generator().manual_seed(int(good.cells.sum()))
         noise = torch.randn(good.boxes.shape, generator=chance).clamp(-2, 2) * self.spread
         return good._replace(boxes=good.boxes + noise * sizes(good.boxes).repeat(1, 1, 2))
 
 
-def uoi(train: Path, val: Path, cache: Path, images: int = 1500, seeds: str = "0,1,2") -> None:
-    """Each second stage learns for one epoch on the same proposals of coco-votes, for each seed."""
+def uoi(train: Path, val: Path, cache: Path, images: int = 1000, seeds: str = "0,1,2") -> None:
+    """Each second stage learns for one epoch on the same proposals of coco-votes, for each seed.
+
+    Only its boxes are judged: the scores stay those of the votes.
+    """
     base, accelerator, data = load_checkpoint("coco-votes"), make_accelerator(), load(val)
     live = LiveFeatures(load_checkpoint("coco-hybrid").trunk, accelerator)
     source = CachedFeatures(live, cache)
@@ -83,7 +86,9 @@ def uoi(train: Path, val: Path, cache: Path, images: int = 1500, seeds: str = "0
                 features = source([view])
                 with accelerator.autocast():
                     maps = network.dense(*(features[level] for level in LEVELS))
-                    return network.conclude(features, maps)
+                    verdict = network.second_look(features, maps)
+                leaders = weakened(verdict.merged, verdict.leaders)
+                return drop_duplicates(leaders._replace(boxes=verdict.merged.boxes))._asdict()
 
             aps.append(
                 100 * score(data, detect_all(base.card, data, detect), "boxes").overall["ap"]

@@ -160,6 +160,6 @@ KINDS: dict[str, dict[str, type]] = {
 def graphs_of(network: Network) -> dict[str, AnyGraph]:
     """The main one first."""
     plan = network.card.architecture
-    kinds = {"detect" if plan.tasks else "generate": MainGraph}
+    kinds: dict[str, type] = {"detect" if plan.tasks else "generate": MainGraph}
     kinds |= {name: kind for name, kind in KINDS[plan.family].items() if getattr(plan, name)}
     return {name: kind(network).eval() for name, kind in kinds.items()}

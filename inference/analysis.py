@@ -27,6 +27,6 @@ def votes_between(result: Result, card: Card) -> NDArray[np.float64]:
         voters = np.reshape([(v.x, v.y, v.vote) for v in result.votes(number).voters], (-1, 1, 3))
         inside = ((voters[..., :2] >= boxes[:, :2]) & (voters[..., :2] <= boxes[:, 2:])).all(axis=2)
         host = np.where(inside, areas, np.inf).argmin(axis=1)
-        column = np.where(inside.any(axis=1), np.where(host == number, 0, labels[host] + 2), 1)
+        column = np.where(np.any(inside, axis=1), np.where(host == number, 0, labels[host] + 2), 1)
         np.add.at(matrix[label], column, voters[:, 0, 2].clip(min=0))
     return matrix

@@ -42,8 +42,8 @@ def describe(
 ) -> Box3d:
     points = corners(location, dimensions, yaw) @ camera[:, :3].T + camera[:, 3]
     return Box3d(
-        location=np.round(location, 3).tolist(),
-        dimensions=np.round(dimensions, 3).tolist(),
+        location=np.asarray(location).round(3).tolist(),
+        dimensions=np.asarray(dimensions).round(3).tolist(),
         yaw=round(wrapped(yaw), 4),
         alpha=round(wrapped(alpha), 4),
         corners=(points[:, :2] / points[:, 2:].clip(min=NEAREST)).round(2).tolist(),

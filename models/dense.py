@@ -53,10 +53,14 @@ class DenseHead(nn.Module):
         self.prior = nn.Parameter(torch.full((classes,), INITIAL_PRIOR))
         self.geometry = GeometryHead(channels[2], width)
 
-    def forward(self, stride8: Tensor, stride16: Tensor, stride32: Tensor) -> DenseMaps:
+    def forward(
+        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, heard: Tensor | None = None
+    ) -> DenseMaps:
+        """In training, `heard` [B, 1, H, W] weighs each voter."""
         merged = self.neck(stride8, stride16, stride32)
         hidden = self.hidden(merged)
-        return DenseMaps(hidden, self.voting(hidden).float(), *self.geometry(stride32, merged))
+        votes = self.voting(hidden if heard is None else hidden * heard.to(hidden))
+        return DenseMaps(hidden, votes.float(), *self.geometry(stride32, merged))
 
     def logits(self, votes: Tensor) -> Tensor:
         return votes + self.prior[:, None, None]

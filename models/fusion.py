@@ -1,11 +1,11 @@
-"""Joins the votes with a decoder's queries: logit = prior + gain * votes."""
+"""Joins the votes with a decoder's queries."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from houghnet.models.arbiter import Arbiter, Candidates
 from houghnet.models.boxes import cell_centres, centres, iou, sizes, take
 from houghnet.models.geometry import STRIDE
 from houghnet.models.peaks import DETECTIONS, SUPPRESSED, Detections, consensus, rivals
@@ -15,47 +15,12 @@ COVERED_IOU = 0.7
 CUES = 8
 
 
-class Candidates(NamedTuple):
-    """The best (query, class) pairs, then the best peaks. Nothing here is learned."""
-
-    detections: Detections
-    """With the decoder's own log-odds as the prior, and the votes at a gain of 1."""
-    dense_boxes: Tensor
-    """[B, K, 4]: each row's box as the dense branch sees it."""
-    cues: Tensor
-    """[B, K, CUES]: what the decoder and the boxes say of each row. The votes are not one."""
-
-
-class Fusion(nn.Module):
-    """A tiny network turns the cues into the prior, and decides how far to trust each box."""
-
+class Fusion(Arbiter):
     columns: Tensor
 
     def __init__(self, category_ids: Sequence[int]) -> None:
-        super().__init__()
+        super().__init__(CUES)
         self.register_buffer("columns", torch.tensor(category_ids), persistent=False)
-        self.gain = nn.Parameter(torch.tensor(0.5))
-        self.deference = nn.Parameter(torch.tensor(0.5))
-        self.prior = nn.Sequential(nn.Linear(CUES, 24), nn.ReLU(), nn.Linear(24, 1))
-        self.blend = nn.Sequential(nn.Linear(CUES + 1, 24), nn.ReLU(), nn.Linear(24, 1))
-
-    def forward(self, candidates: Candidates) -> Detections:
-        detections, dense_boxes, cues = candidates
-        priors = self.prior(cues)[..., 0] + self.deference * detections.priors
-        share = self.blend(torch.cat([cues, detections.votes[..., None] / 4], dim=-1)).sigmoid()
-        return detections._replace(
-            boxes=detections.boxes + share * (dense_boxes - detections.boxes),
-            priors=priors,
-            votes=self.gain * detections.votes,
-        )
-
-    @torch.no_grad()
-    def rescale(self, slope: float, shift: float) -> None:
-        """Make every logit `slope * logit + shift`."""
-        last = self.prior.get_submodule("2")
-        for parameter in (self.gain, self.deference, *last.parameters()):
-            parameter.mul_(slope)
-        last.get_parameter("bias").add_(shift)
 
     def candidates(
         self,
@@ -66,6 +31,7 @@ class Fusion(nn.Module):
         dense_boxes: Tensor,
         peaks: Detections,
     ) -> Candidates:
+        """The best (query, class) pairs, then the best peaks, with the decoder's log-odds."""
         chances = query_logits.softmax(dim=-1)[..., self.columns]  # [B, Q, classes]
         chance, pairs = chances.flatten(1).topk(DETECTIONS, dim=1)
         queries = pairs // len(self.columns)
@@ -91,7 +57,7 @@ class Fusion(nn.Module):
         chance = torch.cat([chance, peak_chance], dim=1).clamp(1e-4, 1 - 1e-4)
         odds = (chance / (1 - chance)).log()
         from_queries = Detections(boxes, labels, odds[:, :DETECTIONS], heard, cells)
-        joined = Detections(*(torch.cat(pair, 1) for pair in zip(from_queries, peaks, strict=True)))
+        joined = from_queries.joined(peaks)
         is_peak = torch.cat([torch.zeros_like(heard), torch.ones_like(peak_chance)], dim=1)
         rivalry = rivals(joined)
         logits = received + prior[labels][..., None]

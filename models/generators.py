@@ -48,13 +48,14 @@ class _UNet(nn.Module):
         return self.last(x)
 
 
-class _Residual(nn.Sequential):
+class _Residual(nn.Module):
     def __init__(self, width: int) -> None:
+        super().__init__()
         first = _normalised(conv(width, width))
-        super().__init__(first, conv(width, width), nn.InstanceNorm2d(width))
+        self.change = nn.Sequential(first, conv(width, width), nn.InstanceNorm2d(width))
 
-    def forward(self, input: Tensor) -> Tensor:
-        return input + super().forward(input)
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.change(x)
 
 
 def _resnet(width: int) -> nn.Sequential:

@@ -2,18 +2,20 @@
 
 from torch import Tensor, nn
 
-from houghnet.models import second_stage
+from houghnet.models.arbiter import Arbiter, Candidates
 from houghnet.models.architectures import Architecture
 from houghnet.models.base import Network, Tensors, Voters
 from houghnet.models.boxes import iou, take
 from houghnet.models.card import Card
 from houghnet.models.dense import DenseHead, DenseMaps
-from houghnet.models.fusion import PEAKS, Candidates, Fusion
+from houghnet.models.fusion import PEAKS, Fusion
 from houghnet.models.keypoints import BottomUpKeypoints, JointHead, RegionKeypoints
 from houghnet.models.masks import PrototypeMasks, RegionMasks
 from houghnet.models.peaks import DETECTIONS, Detections, consensus, drop_duplicates, find_peaks
+from houghnet.models.second_stage import SecondStage, Verdict
 from houghnet.models.temporal import TemporalHead
 from houghnet.models.trunk import LEVELS, QUERIES, DetrTrunk, Features
+from houghnet.models.uoi import ranked
 
 
 class HoughNet(Network):
@@ -27,7 +29,9 @@ class HoughNet(Network):
         channels, classes = self.trunk.channels, len(card.categories)
         self.dense = DenseHead(channels, plan.width, classes, plan.field)
         self.fusion = Fusion([c.id for c in card.categories]) if plan.fusion else None
-        self.uoi = plan.uoi and second_stage.SecondStage(plan.uoi, channels, plan.width, classes)
+        self.uoi: SecondStage | None = None
+        if plan.uoi:
+            self.uoi = SecondStage(plan.uoi, channels, plan.width, classes)
         self.temporal = TemporalHead(plan.width, classes) if plan.temporal else None
         self.masks: nn.Module | None = None
         self.keypoints: JointHead | None = None
@@ -50,8 +54,7 @@ class HoughNet(Network):
         return outputs
 
     def voters(self) -> dict[str, Voters]:
-        gain = second_stage.GAIN if self.uoi else 1.0
-        gain = self.fusion.gain.item() if self.fusion else gain
+        gain = self.arbiter.gain.item() if self.arbiter else 1.0
         heads = {"spatial": (self.dense, gain), "temporal": (self.temporal, gain)}
         every = heads | {"joints": (self.keypoints, 1.0)}
         return {source: Voters(head.voting, own) for source, (head, own) in every.items() if head}
@@ -59,13 +62,15 @@ class HoughNet(Network):
     def presence(self, votes: Tensor) -> Tensor:
         return self.dense.logits(votes).amax(dim=1)
 
+    @property
+    def arbiter(self) -> Arbiter | None:
+        return self.uoi.arbiter if self.uoi else self.fusion
+
     def conclude(self, features: Features, maps: DenseMaps) -> Tensors:
         """The detections, by whichever of the fusion and the second stage this model has."""
         if self.uoi:
-            candidates = self.propose(maps, second_stage.PEAKS, second_stage.NEIGHBOURS)
-            levels = (features[level] for level in LEVELS)
-            verdict = self.uoi(*levels, maps.hidden, candidates, DETECTIONS)
-            return self.uoi.conclude(candidates, verdict)
+            verdict = self.second_look(features, maps)
+            return ranked(self.uoi.merger.plan, verdict.merged, self.uoi.arbiter(verdict.weigh()))
         queries = (features[name] for name in QUERIES if self.fusion)
         return self.detect(maps.votes, maps.boxes, *queries)._asdict()
 
@@ -73,13 +78,27 @@ class HoughNet(Network):
         """Decode the dense votes and boxes, fused with the queries' logits and boxes if given."""
         if self.fusion is None or not queries:
             return self._peaks(votes, boxes, DETECTIONS)
-        fused: Detections = self.fusion(self.candidates(votes, boxes, *queries))
+        fused: Detections = self.fusion(self._with_queries(votes, boxes, *queries))
         return fused.best(DETECTIONS)
 
-    def propose(self, maps: DenseMaps, peaks: int, others: int) -> Detections:
-        return second_stage.propose(maps.votes, self.dense.prior, maps.boxes, peaks, others)
+    def candidates(self, features: Features, maps: DenseMaps) -> Candidates:
+        """What the `arbiter` decides on."""
+        if self.uoi:
+            return self.second_look(features, maps).weigh()
+        return self._with_queries(maps.votes, maps.boxes, *(features[name] for name in QUERIES))
 
-    def candidates(self, votes: Tensor, boxes: Tensor, *queries: Tensor) -> Candidates:
+    def propose(self, maps: DenseMaps, count: int) -> Detections:
+        """The best peaks, and as many of the best other cells, which mostly lie beside one."""
+        peaks = self._peaks(maps.votes, maps.boxes, count)
+        others = find_peaks(maps.votes, self.dense.prior, maps.boxes, count, peaks=False)
+        return peaks.joined(others).best()
+
+    def second_look(self, features: Features, maps: DenseMaps) -> Verdict:
+        assert self.uoi is not None
+        levels = (features[level] for level in LEVELS)
+        return self.uoi(*levels, maps.hidden, self.propose(maps, DETECTIONS), DETECTIONS)
+
+    def _with_queries(self, votes: Tensor, boxes: Tensor, *queries: Tensor) -> Candidates:
         assert self.fusion is not None
         query_logits, query_boxes = queries
         peaks = self._peaks(votes, boxes, PEAKS)

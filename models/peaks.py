@@ -37,6 +37,9 @@ class Detections(NamedTuple):
     def rows(self, rows: Tensor) -> "Detections":
         return Detections(*(take(field, rows) for field in self))
 
+    def joined(self, other: "Detections") -> "Detections":
+        return Detections(*(torch.cat(pair, dim=1) for pair in zip(self, other, strict=True)))
+
     def best(self, count: int | None = None) -> "Detections":
         return self.rows(self.ranking(count))
 

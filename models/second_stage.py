@@ -1,36 +1,60 @@
-"""The dense branch's candidates as proposals for Union-over-Intersections."""
+"""A second stage on the dense branch's candidates: Union-over-Intersections, and a new score."""
 
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from houghnet.models.arbiter import Arbiter, Candidates
 from houghnet.models.architectures import Merging
-from houghnet.models.boxes import around, centres, sizes
-from houghnet.models.dense import INITIAL_PRIOR
+from houghnet.models.boxes import around, centres, intersection, iou, sizes
 from houghnet.models.layers import Upsample, conv, residuals
-from houghnet.models.peaks import Detections, find_peaks
+from houghnet.models.peaks import Detections, rivals
 from houghnet.models.refiner import Refiner
 from houghnet.models.regions import crop
-from houghnet.models.uoi import Merged, Merger, Proposals
+from houghnet.models.uoi import Merged, Merger, Proposals, weakened
 
-WIDTH, CONTEXT = 64, 256
-PEAKS, NEIGHBOURS = 120, 100
-GAIN = 0.5
-"""A logit is the mean of the two stages', so the votes count for half."""
+WIDTH, CONTEXT, NAMING = 64, 256, 512
+INITIAL_QUALITY = -6.0
+CUES = 10
 
 
 class Verdict(NamedTuple):
     proposals: Proposals
     merged: Merged
-    logits: Tensor
-    """[B, K, classes]: the second stage's own opinion of each refined box."""
+    leaders: Detections
+    """A group has its leader's class, cell and voters."""
+    quality: Tensor
+    """[B, K, classes]: logits of how well each refined box fits an object of each class."""
+    named: Tensor
+    """[B, K + examples, 4]: the leaders' boxes, and then any examples."""
+    names: Tensor
+    """[B, K + examples, classes + 1]: logits of what those boxes hold, with nothing last."""
 
-
-def propose(votes: Tensor, prior: Tensor, boxes: Tensor, peaks: int, others: int) -> Detections:
-    """The best peaks and the best cells that are not peaks, which mostly lie beside one."""
-    both = find_peaks(votes, prior, boxes, peaks), find_peaks(votes, prior, boxes, others, False)
-    return Detections(*(torch.cat(pair, dim=1) for pair in zip(*both, strict=True))).best()
+    def weigh(self) -> Candidates:
+        """For the arbiter. Where the two stages' boxes agree, both are likely to be right."""
+        leaders, refined = weakened(self.merged, self.leaders), self.merged.boxes
+        boxes, labels = (leaders.boxes + refined) / 2, leaders.labels
+        box, others = boxes[:, :, None], boxes[:, None]
+        order = torch.arange(labels.shape[1], device=labels.device)
+        scores, alike = leaders.logits.sigmoid()[:, None], labels[:, :, None] == labels[:, None]
+        ahead, overlap = scores * (alike & (order < order[:, None])), iou(box, others)
+        inside = iou(box, intersection(box, others))
+        names, members = self.names.softmax(dim=-1), self.merged.groups.members
+        cues = [
+            self.quality.gather(2, labels[..., None])[..., 0] / 4,
+            names.gather(2, labels[..., None])[..., 0].clamp(min=1e-4).log() / 4,
+            names[..., -1],
+            iou(leaders.boxes, refined),
+            rivals(leaders._replace(boxes=boxes)),
+            (overlap * ahead).amax(dim=2),
+            (inside * ahead).amax(dim=2),
+            (overlap * scores * ~alike).amax(dim=2),
+            (sizes(refined).clamp(min=1) / 64).log().mean(dim=-1),
+            (members != members[..., :1]).float().mean(dim=-1),
+        ]
+        return Candidates(leaders, refined, torch.stack(cues, dim=-1))
 
 
 class SecondStage(nn.Module):
@@ -46,10 +70,13 @@ class SecondStage(nn.Module):
         self.fine = conv(channels[0], WIDTH, 1)
         self.regress = Refiner(WIDTH, 16, 6)
         self.merger = Merger(plan, WIDTH, 8, 12)
-        self.classify = nn.Sequential(
+        self.quality = nn.Sequential(
             nn.Linear(CONTEXT + 2 * WIDTH, CONTEXT), nn.GELU(), nn.Linear(CONTEXT, classes)
         )
-        nn.init.constant_(self.classify.get_parameter("2.bias"), INITIAL_PRIOR * 3 / 4)
+        nn.init.constant_(self.quality.get_parameter("2.bias"), INITIAL_QUALITY)
+        self.describe = nn.Sequential(nn.Linear(sum(channels[1:]) + 2, NAMING), nn.GELU())
+        self.name, self.nothing = nn.Linear(NAMING, classes), nn.Linear(NAMING, 1)
+        self.arbiter = Arbiter(CUES)
 
     def forward(
         self,
@@ -59,7 +86,9 @@ class SecondStage(nn.Module):
         hidden: Tensor,
         candidates: Detections,
         count: int,
+        examples: Tensor | None = None,
     ) -> Verdict:
+        """In training, `examples` [B, M, 4] are named too: the candidates miss rare objects."""
         coarse = self.coarse(stride32)
         middle = self.middle(torch.cat([stride16, hidden.to(stride16)], dim=1))
         middle = self.merge(middle + self.coarse_up(coarse))
@@ -67,18 +96,18 @@ class SecondStage(nn.Module):
         scores = candidates.logits.sigmoid()
         proposals = Proposals(candidates.boxes, regressed, scores, candidates.labels)
         merged: Merged = self.merger(self.middle_up(middle) + self.fine(stride8), proposals, count)
-        boxes = merged.boxes.detach()
-        context = crop(coarse, around(centres(boxes), sizes(boxes) / 2), 32, (1, 1)).flatten(2)
-        logits = self.classify(torch.cat([context, merged.features.to(context)], dim=-1))
-        return Verdict(proposals, merged, logits.float())
+        context = _middles(coarse, merged.boxes.detach(), 32)
+        quality = self.quality(torch.cat([context, merged.features.to(context)], dim=-1))
 
-    def conclude(self, candidates: Detections, verdict: Verdict) -> dict[str, Tensor]:
-        """A group has its leader's class, cell and voters."""
-        leaders = candidates.rows(verdict.merged.leaders)
-        own = verdict.logits.gather(2, leaders.labels[..., None])[..., 0]
-        detections = leaders._replace(
-            boxes=verdict.merged.boxes,
-            priors=GAIN * leaders.priors + (1 - GAIN) * own,
-            votes=GAIN * leaders.votes,
-        )
-        return self.merger.conclude(verdict.merged, detections)
+        leaders = candidates.rows(merged.leaders)
+        named = leaders.boxes if examples is None else torch.cat([leaders.boxes, examples], dim=1)
+        seen = [_middles(stride16, named, 16), _middles(stride32, named, 32)]
+        seen = [F.layer_norm(own.float(), own.shape[-1:]) for own in seen]
+        described = self.describe(torch.cat([*seen, (sizes(named).clamp(min=1) / 128).log()], -1))
+        names = torch.cat([self.name(described), self.nothing(described)], dim=-1)
+        return Verdict(proposals, merged, leaders, quality.float(), named, names.float())
+
+
+def _middles(maps: Tensor, boxes: Tensor, stride: int) -> Tensor:
+    """[B, N, C]: the maps' mean over the middle of each box."""
+    return crop(maps, around(centres(boxes), sizes(boxes) / 2), stride, (1, 1)).flatten(2)

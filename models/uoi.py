@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from houghnet.models.architectures import Merging
 from houghnet.models.boxes import intersection, iou, take
-from houghnet.models.peaks import SUPPRESSED, Detections, drop_duplicates
+from houghnet.models.peaks import SUPPRESSED, Detections
 from houghnet.models.refiner import Refiner
 
 CLUSTER_ROUNDS = 8
@@ -135,19 +135,21 @@ class Merger(nn.Module):
             parts = take(proposals.regressed, groups.members.flatten(1)).unflatten(1, (count, -1))
         return Merged(groups, parts, *self.refiner(maps, union(parts)))
 
-    def conclude(self, merged: Merged, detections: Detections) -> dict[str, Tensor]:
-        """The groups' `detections`, best first, with their `parts` if any were united."""
-        shares = merged.groups.shares
-        chance = (detections.logits.sigmoid() * shares).clamp(1e-6, 1 - 1e-6)
-        weakened = (chance / (1 - chance)).log() - detections.votes
-        priors = weakened if self.plan.grouping == "soft" else detections.priors
-        detections = detections._replace(priors=torch.where(shares > 0, priors, SUPPRESSED))
-        order = detections.ranking()
-        detections = detections.rows(order)
-        if self.plan.grouping != "soft":  # proposals far apart can still lead to one object
-            detections = drop_duplicates(detections)
-            order, detections = take(order, detections.ranking()), detections.best()
-        outputs: dict[str, Tensor] = detections._asdict()
-        if self.plan.method == "uoi":
-            outputs["parts"] = take(merged.parts.flatten(2), order).unflatten(2, (-1, 4))
-        return outputs
+
+def weakened(merged: Merged, leaders: Detections) -> Detections:
+    """The leaders, with the share of its score that each group keeps."""
+    shares = merged.groups.shares
+    chance = (leaders.logits.sigmoid() * shares).clamp(1e-6, 1 - 1e-6)
+    priors = torch.where(
+        shares < 0.999, (chance / (1 - chance)).log() - leaders.votes, leaders.priors
+    )
+    return leaders._replace(priors=torch.where(shares > 0, priors, SUPPRESSED))
+
+
+def ranked(plan: Merging, merged: Merged, detections: Detections) -> dict[str, Tensor]:
+    """A graph's outputs: one detection a group, best first, with its `parts` if any were united."""
+    order = detections.ranking()
+    outputs: dict[str, Tensor] = detections.rows(order)._asdict()
+    if plan.method == "uoi":
+        outputs["parts"] = take(merged.parts.flatten(2), order).unflatten(2, (-1, 4))
+    return outputs

@@ -81,9 +81,7 @@ class Registry:
             self._served[name].source, self._settings.device, self._settings.precision
         )
         detector.name = detector.name.model_copy(update={"name": name})
-        detector(
-            np.zeros((480, 640, 3), np.uint8)
-        )  # the commonest shape is warm before it is needed
+        detector(np.zeros((480, 640, 3), np.uint8))  # warms the commonest shape
         detector.batcher.on_batch = self._metrics.batches.labels(name).observe
         device, precision = detector.runtime.device, detector.bundle.manifest.precision
         log.info(

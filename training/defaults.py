@@ -84,7 +84,8 @@ def _on_detr(choices: Choices, data: Dataset, start: Architecture, on_gpu: bool)
 
 
 def _whole(family: str, data: Dataset, start: AnyArchitecture | None, on_gpu: bool) -> Choices:
-    plan, tasks = start.model_dump() if start else {"family": family}, data.tasks
+    plan: Choices = start.model_dump() if start else {"family": family}
+    tasks = data.tasks
     if family == "paper":
         plan |= {"masks": "masks" in tasks, "boxes3d": "boxes3d" in tasks, "temporal": False}
         plan["keypoints"] = (plan.get("keypoints") or "voting") if "keypoints" in tasks else None

@@ -85,7 +85,7 @@ def evaluate(
         seen = twins([mark for _, mark in outcomes], [row[0] for row in table if row[1] == split])
         if seen:
             warnings.append(f"{len(seen)} of the {len(found)} images {consequence}")
-    scores = {task: score(data, found, task) for task in tasks if task != "boxes3d"}
+    scores: dict[Task, Scores] = {t: score(data, found, t) for t in tasks if t != "boxes3d"}
     in_3d = score3d(data, found) if "boxes3d" in tasks else None
     return Evaluation(data, found, scores, card.threshold, warnings, in_3d)
 

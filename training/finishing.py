@@ -1,4 +1,4 @@
-"""After the heads have trained: fusion, thresholds, calibration and the checkpoints."""
+"""After the heads have trained: the arbiter, thresholds, calibration and the checkpoints."""
 
 import shutil
 from collections.abc import Iterable
@@ -6,20 +6,19 @@ from collections.abc import Iterable
 import torch
 
 from houghnet.inference.images import read
+from houghnet.models.arbiter import Candidates
 from houghnet.models.base import Network, Tensors
 from houghnet.models.card import TRAINING_IMAGES, Card, find_card
 from houghnet.models.checkpoint import save_checkpoint
 from houghnet.models.files import write_atomically
-from houghnet.models.fusion import Candidates
 from houghnet.models.network import HoughNet
-from houghnet.models.trunk import QUERIES
 from houghnet.training.calibration import IMAGES, calibrate, save_calibration
 from houghnet.training.data.fingerprints import fingerprint, read_table, to_table
 from houghnet.training.metrics import Scores
 from houghnet.training.run import LAST, UNFUSED_CARD
+from houghnet.training.stages.arbiter import fit_arbiter
 from houghnet.training.stages.base import Source
 from houghnet.training.stages.boxes import objects_in
-from houghnet.training.stages.fusion import fit_fusion
 from houghnet.training.targets import Objects
 from houghnet.training.validation import dense_outputs, validate_dense
 from houghnet.training.views import View
@@ -28,10 +27,11 @@ from houghnet.training.workshop import Workshop
 
 def finish(shop: Workshop, network: HoughNet, source: Source, last: Tensors) -> None:
     out, trunk = shop.folder.folder, network.trunk
-    if network.fusion:
-        samples = shop.progress.track(shop.val.samples, description="Fusion")
+    if network.arbiter:
+        samples = shop.progress.track(shop.val.samples, description="Arbitrating")
         views = (View(sample, network.card.size) for sample in samples)
-        fit_fusion(network.fusion, [_candidates(network, view, source) for view in views])
+        fit_arbiter(network.arbiter, [_candidates(network, view, source) for view in views])
+    if network.fusion:
         write_atomically(out / UNFUSED_CARD, _unfused(shop, network, source).to_bytes())
     save_calibration(calibrate(trunk, shop.rendered(IMAGES, "Calibrating"), trunk, "trunk"), out)
     publish(shop, network, validate_dense(network, shop.val, source, alone=False), last)
@@ -51,8 +51,7 @@ def publish(shop: Workshop, network: Network, scores: Scores, last: Tensors) -> 
 
 @torch.no_grad()
 def _candidates(network: HoughNet, view: View, source: Source) -> tuple[Candidates, Objects]:
-    features, maps = dense_outputs(network, view, source)
-    candidates = network.candidates(maps.votes, maps.boxes, *(features[name] for name in QUERIES))
+    candidates = network.candidates(*dense_outputs(network, view, source))
     return candidates, objects_in(view, network.card.categories)
 
 

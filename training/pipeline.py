@@ -105,8 +105,15 @@ def _train_boxes(shop: Workshop, network: HoughNet) -> Tensors:
         source: Source = LiveFeatures(network.trunk, shop.accelerator)
     else:
         kind, source = BoxStage, shop.source(network)
-    dropout, objective = recipe.boxes.dropout, recipe.objective
-    stage = kind(learner, shop.epoch, source, dropout, whole=network, objective=objective)
+    stage = kind(
+        learner,
+        shop.epoch,
+        source,
+        recipe.boxes.dropout,
+        whole=network,
+        objective=recipe.objective,
+        voter_dropout=recipe.voter_dropout,
+    )
     last = fit_best(
         shop,
         "boxes",

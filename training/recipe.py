@@ -56,6 +56,8 @@ class Recipe(Record):
     first_view: NonNegativeInt = 0
     """Skip the views that the initial model has already learnt by heart."""
     objective: Objective = "aligned"
+    voter_dropout: float = Field(default=0, ge=0, lt=1)
+    """The share of the dense branch's voters that is silenced in each image."""
     boxes: Schedule = Schedule()
     uoi: Schedule = Schedule()
     masks: Schedule = Schedule()
@@ -89,10 +91,13 @@ def read_choices(recipe: str | None) -> dict[str, Any]:
     names = sorted(file.stem for file in BUILT_IN.glob("*.toml"))
     path = BUILT_IN / f"{recipe}.toml" if recipe in names else Path(recipe)
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        choices = tomllib.loads(path.read_text("utf-8-sig"))
     except OSError:
         raise DataError(
             f"{recipe} is neither a file nor a built-in recipe ({', '.join(names)})"
         ) from None
     except ValueError as error:
         raise DataError(f"{path} is not TOML: {error}") from None
+    if choices.get("held_out") == "coco":  # the shipped models' runs share one list
+        choices["held_out"] = read_choices("coco")["held_out"]
+    return choices

@@ -16,7 +16,14 @@ from houghnet.training.views import View
 
 EXAMPLES_A_CLASS, EXAMPLES = 6, 48
 RESEMBLANCE = 0.3
-BY_CLASS = ("prior", "voting.evidence.weight", "classify.2.weight", "classify.2.bias")
+BY_CLASS = (
+    "prior",
+    "voting.evidence.weight",
+    "quality.2.weight",
+    "quality.2.bias",
+    "name.weight",
+    "name.bias",
+)
 
 
 def transfer(source: HoughNet, target: HoughNet, views: Sequence[View]) -> dict[str, str]:

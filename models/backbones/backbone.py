@@ -4,7 +4,7 @@ from typing import Any
 
 import timm
 import torch
-from timm.layers import Format
+from timm.layers.format import Format
 from torch import Tensor, nn
 
 from houghnet.models.architectures import HostArchitecture, PaperArchitecture

@@ -13,8 +13,8 @@ from houghnet.models.hosts.pyramid import Pyramid
 from houghnet.models.hosts.rcnn import FasterRcnn, MaskHead
 from houghnet.models.hosts.yolo import Yolo
 from houghnet.models.layers import conv
-from houghnet.models.peaks import DETECTIONS, Detections
-from houghnet.models.uoi import Merged, Merger, Proposals
+from houghnet.models.peaks import DETECTIONS, Detections, drop_duplicates
+from houghnet.models.uoi import Merged, Merger, Proposals, ranked, weakened
 
 PAIRS = 200
 REFINER_WIDTH = 48
@@ -57,7 +57,10 @@ class HostNet(Network):
         merged = self.heads.merge(finest, proposals, DETECTIONS)
         labels, logits = take(proposals.labels, merged.leaders), take(logits, merged.leaders)
         found = Detections(merged.boxes, labels, logits, torch.zeros_like(logits), merged.leaders)
-        outputs = self.heads.merger.conclude(merged, found)
+        found = weakened(merged, found)
+        if self.plan.uoi.grouping != "soft":  # proposals far apart can still lead to one object
+            found = drop_duplicates(found)
+        outputs = ranked(self.plan.uoi, merged, found)
         return outputs | {"features": finest} if self.heads.masks else outputs
 
 

@@ -41,8 +41,9 @@ def half():
 
 
 def test_every_shipped_graph_meets_tensorrts_rules(half):
-    graphs = [*half.graphs.values(), *open_bundle("coco-votes", "int8").graphs.values()]
-    assert len(graphs) == 8
+    others = (open_bundle(name, "int8") for name in ("coco-votes", "coco-uoi"))
+    graphs = [graph for bundle in (half, *others) for graph in bundle.graphs.values()]
+    assert len(graphs) == 11
     for path in graphs:
         model = onnx.load(path)
         graph = model.graph

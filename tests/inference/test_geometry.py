@@ -34,6 +34,18 @@ def test_a_patch_is_found_where_it_was_painted(width, height, size):
     np.testing.assert_allclose(fit.points_to_original(centre), [x + 7.5, y + 7.5], atol=0.5)
 
 
+@given(st.integers(1, 1500), st.integers(1, 1500), st.sampled_from([32, 128]))
+def test_the_papers_padding_centres_the_photo_on_black_and_never_enlarges(width, height, multiple):
+    fit = Fit.plan(width, height, 800, multiple)
+    assert max(fit.content) == min(800, max(width, height))
+    assert fit.canvas == tuple(max((side | multiple - 1) + 1, 128) for side in fit.content)
+    rows, columns = fit.apply(np.full((height, width, 3), 255, np.uint8))[..., 0].nonzero()
+    seen = np.array([[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]], np.float32)
+    assert np.abs(seen[0, :2] + seen[0, 2:] - fit.canvas).max() <= 1
+    for box in (seen, seen + np.float32([-5, -5, 5, 5])):
+        np.testing.assert_allclose(fit.boxes_to_original(box), [[0, 0, width, height]], atol=1e-3)
+
+
 @given(st.integers(0, 10**6), st.integers(1, 90), st.integers(1, 90))
 def test_a_pasted_mask_is_the_bilinear_enlargement(seed, width, height):
     chance = np.random.default_rng(seed)

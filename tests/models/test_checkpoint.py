@@ -34,6 +34,18 @@ def test_a_missing_tensor_is_named(checkpoint):
         load_checkpoint(checkpoint)
 
 
+def test_a_card_as_the_first_release_wrote_it_opens(checkpoint):
+    field = {"radii": [0, 2, 5, 11], "angle_bins": 4, "centre": True, "size": None}
+    field |= {"canvas": None, "shift": 0}
+    plan = {"trunk": "detr-r50", "tuned_trunk": False, "width": 128, "field": field}
+    plan |= {"fusion": False, "masks": "region", "keypoints": "region", "temporal": True}
+    card = json.loads((checkpoint / CARD).read_text())
+    keys = "format name description categories skeleton sizes size threshold"
+    first = {key: card[key] for key in keys.split()} | {"architecture": plan}
+    (checkpoint / CARD).write_text(json.dumps(first))
+    assert load_checkpoint(checkpoint).card == load_checkpoint("coco-votes").card
+
+
 def test_a_later_format_is_refused(checkpoint):
     card = json.loads((checkpoint / CARD).read_text())
     (checkpoint / CARD).write_text(json.dumps(card | {"format": 2}))
@@ -42,5 +54,5 @@ def test_a_later_format_is_refused(checkpoint):
 
 
 def test_the_shipped_files_stay_small():
-    assert shipped_names() == ["coco-hybrid", "coco-votes"]
+    assert shipped_names() == ["coco-hybrid", "coco-uoi", "coco-votes"]
     assert sum(file.stat().st_size for file in SHIPPED.iterdir()) < 20e6

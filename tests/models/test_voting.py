@@ -23,6 +23,13 @@ PUBLISHED = {
 }
 
 
+@pytest.mark.parametrize(("silent", "first"), [(1, 1), (2, 5)])
+def test_silent_rings_are_left_out_and_the_others_unchanged(silent, first):
+    np.testing.assert_array_equal(
+        BASE.model_copy(update={"silent": silent}).kernels(), BASE.kernels()[first:]
+    )
+
+
 def algorithm_1(evidence, field):
     """The paper's loop, for evidence [..., regions, H, W]. The leading axes ride along."""
     *leading, regions, height, width = evidence.shape

@@ -3,14 +3,16 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from houghnet.models.errors import DataError
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.splits import hold_out, read_splits
-from houghnet.training.views import View
-from tests.support import CAT, houghnet, stored_with_orientation
+from houghnet.training.stages.boxes import objects_in
+from houghnet.training.views import View, draw_view
+from tests.support import CAT, SHARED, houghnet, needs_shared, stored_with_orientation
 from tests.training.sets import CLASSES, scenes, write_coco, write_voc, write_yolo
 
 
@@ -154,3 +156,35 @@ def test_data_check_finds_leaks_and_damage(tmp_path):
     assert f"{tmp_path}/val/0.png: it is in both splits" in run.stdout
     assert f"error: {damaged}: the image is damaged" in run.stdout
     assert (tmp_path / "check" / "labels.jpg").stat().st_size
+
+
+@needs_shared
+def test_a_real_set_gives_the_same_box_targets_as_yolo_and_as_voc(tmp_path):
+    coco, _ = read_splits(SHARED / "data" / "pennfudan", Audit())
+    for folder in ("yolo/images/train", "yolo/labels/train", "voc/JPEGImages", "voc/Annotations"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "yolo" / "data.yaml").write_text("train: images/train\nnames: [pedestrian]")
+    for sample in coco.samples:
+        lines, objects, size = "", "", np.array([sample.width, sample.height])
+        for low, high in np.reshape([own.box for own in sample.instances], (-1, 2, 2)):
+            lines += "0 {:.6f} {:.6f} {:.6f} {:.6f}\n".format(
+                *(low + high) / 2 / size, *(high - low) / size
+            )
+            sides = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>".format(
+                *low + 1, *high
+            )
+            objects += f"<object><name>pedestrian</name><bndbox>{sides}</bndbox></object>"
+        for folder in ("yolo/images/train", "voc/JPEGImages"):
+            (tmp_path / folder / sample.path.name).symlink_to(sample.path)
+        (tmp_path / "yolo/labels/train" / f"{sample.path.stem}.txt").write_text(lines)
+        (tmp_path / "voc/Annotations" / f"{sample.path.stem}.xml").write_text(
+            f"<annotation>{objects}</annotation>"
+        )
+
+    def targets(data):
+        views = {sample.path.name: draw_view(sample, 1, [640], 0) for sample in data.samples}
+        return {name: objects_in(view, data.categories)._asdict() for name, view in views.items()}
+
+    for kind in ("yolo", "voc"):
+        converted, _ = read_splits(tmp_path / kind, Audit())
+        torch.testing.assert_close(targets(converted), targets(coco), atol=0.01, rtol=0)

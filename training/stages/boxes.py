@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -37,10 +38,12 @@ class BoxStage(ViewStage):
         *,
         whole: HoughNet,
         objective: Objective,
+        voter_dropout: float = 0,
     ) -> None:
         super().__init__(network, views, source, dropout)
         self.categories, self.dense = whole.card.categories, whole.dense
         self.objective: Objective = objective
+        self.voter_dropout = voter_dropout
 
     def items(self, epoch: int) -> Sequence[View]:
         return self.views(epoch)  # an image with no objects teaches what is not one
@@ -48,7 +51,15 @@ class BoxStage(ViewStage):
     def load(
         self, items: Sequence[View], seeds: Sequence[int]
     ) -> tuple[list[Tensor], list[Objects]]:
-        return self.levels(items, seeds), [objects_in(view, self.categories) for view in items]
+        inputs = [*self.levels(items, seeds), self._heard(items[0], seeds)]
+        return inputs, [objects_in(view, self.categories) for view in items]
+
+    def _heard(self, view: View, seeds: Sequence[int]) -> Tensor:
+        """Silence squares of 2x2 voters, so that no score rests on the few cells at a centre."""
+        width, height = (side // (2 * STRIDE) for side in view.fit.canvas)
+        draws = np.stack([np.random.default_rng(seed).random((1, height, width)) for seed in seeds])
+        heard = (draws >= self.voter_dropout) / (1 - self.voter_dropout)
+        return torch.from_numpy(heard.repeat(2, axis=2).repeat(2, axis=3)).float()
 
     def losses(self, outputs: DenseMaps, targets: list[Objects]) -> Losses:
         logits = self.dense.logits(outputs.votes)

@@ -17,9 +17,9 @@ class Whole(nn.Module):
         super().__init__()
         self.trunk, self.dense = trunk, dense
 
-    def forward(self, images: Tensor) -> DenseMaps:
+    def forward(self, images: Tensor, heard: Tensor) -> DenseMaps:
         features = self.trunk(images)
-        maps: DenseMaps = self.dense(*(features[level] for level in LEVELS))
+        maps: DenseMaps = self.dense(*(features[level] for level in LEVELS), heard)
         return maps
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from houghnet.models.boxes import centres
+from houghnet.models.boxes import centres, sizes
 from houghnet.models.dense import DenseMaps
 from houghnet.models.network import HoughNet
 from houghnet.models.second_stage import Verdict
@@ -17,8 +19,8 @@ from houghnet.training.stages.boxes import objects_in
 from houghnet.training.targets import Objects, ignored_cells
 from houghnet.training.views import View
 
-PEAKS, NEIGHBOURS, GROUPS = 32, 24, 24
-NEAR = 0.3
+PEAKS, GROUPS, EXAMPLES = 28, 24, 12
+NEAR, SPREAD = 0.3, 0.2
 
 
 class UoiStage(ViewStage):
@@ -28,13 +30,23 @@ class UoiStage(ViewStage):
         self.whole, self.plan = whole, whole.uoi.merger.plan
 
     def load(self, items: Sequence[View], seeds: Sequence[int]) -> tuple[list[Any], list[Objects]]:
-        # The dense branch also loses channels, and so errs more as it does on new images.
         levels = self.levels(items, seeds)
         maps: DenseMaps = frozen_dense(self.whole, levels)
         with torch.no_grad():
-            candidates = self.whole.propose(maps, PEAKS, NEIGHBOURS)
+            candidates = self.whole.propose(maps, PEAKS)
+        # The dense branch knows these images too well: moving its boxes leaves something to learn.
+        boxes, examples = [], []
+        for view, seed, own in zip(items, seeds, candidates.boxes, strict=True):
+            chance = np.random.default_rng(seed)
+            noise = chance.normal(0, chance.uniform(0, SPREAD), own.shape).clip(-0.35, 0.35)
+            boxes.append(own + torch.from_numpy(noise).to(own) * sizes(own).repeat(1, 2))
+            truth = self.jittered_boxes(view, seed, 0.06).to(own)
+            examples.append(
+                torch.cat([truth[chance.permutation(len(truth))], own.flip(0)])[:EXAMPLES]
+            )
+        candidates = candidates._replace(boxes=torch.stack(boxes))
         objects = [objects_in(view, self.whole.card.categories) for view in items]
-        return [*levels, maps.hidden, candidates, GROUPS], objects
+        return [*levels, maps.hidden, candidates, GROUPS, torch.stack(examples)], objects
 
     def losses(self, outputs: Verdict, targets: list[Objects]) -> Losses:
         return summed(self._losses(outputs, *image) for image in enumerate(targets))
@@ -47,7 +59,8 @@ class UoiStage(ViewStage):
         return (
             regression_loss(self.plan, proposals, regressed, owners, owners.overlaps > NEAR)
             | refinement_loss(self.plan, boxes, leaders, live & (leaders.overlaps > NEAR))
-            | {"quality": _quality_loss(verdict.logits[image][live], boxes[live], objects) / 2}
+            | {"quality": _quality_loss(verdict.quality[image][live], boxes[live], objects) / 2}
+            | {"name": _name_loss(verdict.names[image], verdict.named[image], objects) / 4}
         )
 
 
@@ -58,3 +71,16 @@ def _quality_loss(logits: Tensor, boxes: Tensor, objects: Objects) -> Tensor:
     quality = torch.zeros_like(logits).scatter_(1, owners.labels[:, None], passed[:, None])
     counted = (quality > 0) | ~ignored_cells(objects, centres(boxes), logits.shape[1])
     return (quality_entropy(logits, quality) * counted).sum()
+
+
+def _name_loss(logits: Tensor, boxes: Tensor, objects: Objects) -> Tensor:
+    """Cross-entropy, with the background last. A box that half fits is neither."""
+    owners, background = owners_of(boxes, objects), logits.shape[1] - 1
+    right = owners.overlaps > 0.5
+    wrong = (owners.overlaps < 0.35) & ~ignored_cells(objects, centres(boxes), background).any(
+        dim=1
+    )
+    names = torch.where(right, owners.labels, background)
+    return F.cross_entropy(logits, names, reduction="none", label_smoothing=0.02) @ (
+        right + wrong / 2
+    )
