@@ -27,7 +27,7 @@ class Detr(litserve.LitAPI):
     @torch.inference_mode()
     def predict(self, image: Image.Image) -> dict[str, list[Any]]:
         outputs = self.model(**self.processor(images=image, return_tensors="pt"))
-        (found,) = self.processor.post_process_object_detection(outputs, 0.5, [image.size[::-1]])
+        (found,) = self.processor.post_process_object_detection(outputs, 0, [image.size[::-1]])
         return {name: values.tolist() for name, values in found.items()}
 
 

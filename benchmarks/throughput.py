@@ -1,5 +1,6 @@
 """The default model over HTTP, against its trunk on a usual Python serving stack."""
 
+import json
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -11,8 +12,10 @@ import numpy as np
 import psutil
 from typer import Option
 
-from benchmarks.common import post_all
+from benchmarks.common import load, post_all
+from benchmarks.intervals import gain, resampled_ap
 from houghnet.inference.images import find_files
+from houghnet.inference.replies import Detection
 from tests.servers import Server, answers, free_port, wait_for
 
 
@@ -34,8 +37,12 @@ def throughput(
     clients: Annotated[list[int], Option()] = [1, 4, 32],  # noqa: B006
     count: int = 32,
     rounds: int = 3,
+    labels: Path | None = None,
 ) -> None:
-    """Images a second at a long side of 800. The servers take turns, on new photos each round."""
+    """Images a second at a long side of 800. The servers take turns, on new photos each round.
+
+    With `labels`, a COCO file, both are then scored on its images.
+    """
     photos = [file.read_bytes() for file in find_files(images)[: count * (rounds + 1)]]
     with Server("--device", "cpu") as ours, peer(1) as single, peer(2) as double:
         servers = {
@@ -65,3 +72,21 @@ def throughput(
                     f"  p50 {p50:5.0f} ms  p99 {p99:5.0f} ms  {memory:.2f} GB"
                     f"  ours is {np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})"
                 )
+        if labels:
+            _compare_accuracy(labels, ours.url, double[0])
+
+
+def _compare_accuracy(labels: Path, our_url: str, peer_url: str) -> None:
+    def ours(reply: dict) -> list[Detection]:
+        return [Detection(**row) for row in reply["detections"]]
+
+    def theirs(reply: dict) -> list[Detection]:
+        rows = zip(reply["labels"], reply["scores"], reply["boxes"], strict=True)
+        return [Detection(id="", label="", class_id=c, score=s, box=box) for c, s, box in rows]
+
+    data, aps = load(labels), []
+    for url, parse in ((f"{our_url}/detect?threshold=0", ours), (f"{peer_url}/detect", theirs)):
+        replies, _ = post_all([(url, sample.path.read_bytes()) for sample in data.samples], 4)
+        pairs = zip(data.samples, replies, strict=True)
+        aps.append(resampled_ap(data, {s.id: parse(json.loads(reply.body)) for s, reply in pairs}))
+    print(f"box AP {aps[0][0]:.2f}, and the peer's {aps[1][0]:.2f}: {gain(*aps)}")

@@ -39,7 +39,7 @@ class CpuSession:
     def __call__(self, inputs: Arrays) -> Arrays:
         request = self._requests.get()
         try:
-            outputs = request.infer([inputs[name] for name in self._inputs])
+            outputs = request.infer([inputs[name] for name in self._inputs], share_inputs=True)
         finally:
             self._requests.put(request)
         named = zip(self._outputs, outputs.to_tuple(), strict=True)

@@ -17,6 +17,7 @@ from houghnet.inference.geometry import Fit, Floats
 from houghnet.inference.images import ImageLike, Photo, Pixels, read
 from houghnet.inference.looks import Finding, Look
 from houghnet.inference.options import Options
+from houghnet.inference.overlap import overlapped
 from houghnet.inference.reference import check_reference
 from houghnet.inference.replies import ImageSize, ModelName
 from houghnet.inference.result import Result, describe_finding
@@ -194,21 +195,24 @@ class Detector:
             for finding in findings
             if not options.classes or categories[finding.label].name in options.classes
         ][: options.max_detections]
+        runs = []
         for task in set(options.tasks) - {"boxes"}:
             wanted = findings
             if task == "keypoints" and skeleton:
                 wanted = [f for f in findings if categories[f.label].id == skeleton.category_id]
             for look in {finding.look for finding in wanted}:
-                self._add_part(task, look, [f for f in wanted if f.look is look], trace)
+                runs.append((task, look, [f for f in wanted if f.look is look]))
+        if runs:  # these graphs are too small to keep the cores busy one at a time
+            with trace.stage("infer"):
+                list(overlapped(lambda run: self._add_part(*run), runs, len(runs)))
         return findings
 
-    def _add_part(self, task: str, look: Look, findings: list[Finding], trace: Trace) -> None:
+    def _add_part(self, task: str, look: Look, findings: list[Finding]) -> None:
         for start in range(0, len(findings), INSTANCES_A_RUN):
             group = findings[start : start + INSTANCES_A_RUN]
             boxes, cells = (look.outputs[k][0, [f.row for f in group]] for k in ("boxes", "cells"))
             kept = {"kept": look.fit.clip(boxes), "kept_cells": cells}
-            with trace.stage("infer"):
-                outputs = self.runtime.sessions[task](look.outputs | kept)
+            outputs = self.runtime.sessions[task](look.outputs | kept)
             for row, finding in enumerate(group):
                 # A bottom-up head has one heat map for all, not one each.
                 finding.parts[task] = {k: v[row % len(v)] for k, v in outputs.items()}
