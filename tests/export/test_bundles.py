@@ -11,7 +11,9 @@ from houghnet.inference import Detector, bundle, gpu
 from houghnet.inference.bundle import MANIFEST, REFERENCE, open_bundle
 from houghnet.inference.geometry import Fit
 from houghnet.inference.images import read
+from houghnet.inference.overlap import overlapped
 from houghnet.inference.reference import check_reference
+from houghnet.models.card import shipped_names
 from houghnet.models.errors import ModelError
 from houghnet.models.files import file_digest
 from tests.support import ASTRONAUT, CAT, COFFEE, box_iou, needs_gpu
@@ -22,7 +24,7 @@ Abs Add And ArgMax AveragePool Cast Clip Concat Conv Cos DepthToSpace Dequantize
 Exp Expand Floor Gather GatherElements GatherND Gemm Greater GreaterOrEqual Identity
 LayerNormalization Less LessOrEqual Log MatMul Max MaxPool Min Mod Mul Neg Not Or Pow QuantizeLinear
 Range Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Sigmoid Sign Sin
-Slice Softmax Split Sqrt Squeeze Sub Tile TopK Transpose Unsqueeze Where
+Slice Softmax Split Sqrt Squeeze Sub Tanh Tile TopK Transpose Unsqueeze Where
 """
 SHAPE_INPUTS = {
     "Reshape": 1,
@@ -36,14 +38,20 @@ SHAPE_INPUTS = {
 
 
 @pytest.fixture(scope="module")
-def half():
-    return open_bundle("coco-hybrid", "fp16")
+def bundles():
+    """An export keeps one core busy, so two run at once. Later tests find these in the cache."""
+    wanted = [("coco-hybrid", "fp16"), *((name, "int8") for name in shipped_names())]
+    return list(overlapped(lambda each: open_bundle(*each), wanted, 2))
 
 
-def test_every_shipped_graph_meets_tensorrts_rules(half):
-    others = (open_bundle(name, "int8") for name in ("coco-votes", "coco-uoi"))
-    graphs = [graph for bundle in (half, *others) for graph in bundle.graphs.values()]
-    assert len(graphs) == 11
+@pytest.fixture(scope="module")
+def half(bundles):
+    return bundles[0]
+
+
+def test_every_shipped_graph_meets_tensorrts_rules(bundles):
+    graphs = [graph for each in bundles for graph in each.graphs.values()]
+    assert len(graphs) == 15
     for path in graphs:
         model = onnx.load(path)
         graph = model.graph

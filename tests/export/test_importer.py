@@ -123,7 +123,11 @@ def test_only_weights_are_loaded_and_a_missing_one_is_named(tmp_path):
 @needs_shared
 @pytest.mark.parametrize("name", RECORDED)
 def test_from_the_file_to_vote_maps_in_two_commands(name, tmp_path):
-    file = save(state_dict(name), tmp_path / "file.pth")
+    weights = state_dict(name)
+    for key, value in weights.items():
+        if key.startswith("wh.") and len(value) == 2:  # as they are, many sizes are negative
+            value.fill_(10 * key.endswith("bias"))
+    file = save(weights, tmp_path / "file.pth")
     done = houghnet("import", file, "--preset", name, "--out", tmp_path / "model")
     assert done.returncode == 0, done.stderr
     tasks = presets()[name].card.tasks

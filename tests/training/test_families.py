@@ -68,14 +68,13 @@ def test_the_papers_scalable_network_learns_three_tasks_and_its_votes_add_up(dat
         assert total == pytest.approx(votes.logit, abs=1e-3)
 
 
-@pytest.mark.parametrize("host", list(HOSTS)[1:3])
+@pytest.mark.parametrize("host", ["mask-rcnn", "yolov3", "deformable-detr"])
 def test_a_host_learns(data, tmp_path, host):
     assert trained(data, tmp_path / "run", HOST + HOSTS[host]) > 0.3
 
 
-@pytest.mark.parametrize(
-    "host", ["mask-rcnn", *(pytest.param(h, marks=thorough) for h in list(HOSTS)[1:])]
-)
+@thorough
+@pytest.mark.parametrize("host", HOSTS)
 def test_a_host_learns_and_serves_with_parts_but_no_votes(data, tmp_path, host):
     assert trained(data, tmp_path / "run", HOST + HOSTS[host]) > 0.3
     with Server("--model", tmp_path / "run") as server:
