@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.common import load
+from benchmarks.intervals import gain, resampled_ap
 from houghnet.inference import Detector
 from houghnet.models.card import shipped_names
 from houghnet.training.metrics import score
@@ -26,6 +27,8 @@ def tradeoff(data: Path, out: Path = Path("docs/tradeoff.png")) -> None:
             ap = 100 * score(dataset, found[name], "boxes").overall["ap"]
             own.append((float(np.median(list(times[name].values()))), ap, size))
             print(f"{name:<12}{size}  {own[-1][0]:4.0f} ms  AP {ap:.1f}", flush=True)
+    better, worse = (resampled_ap(dataset, found[name]) for name in ("coco-uoi", "coco-votes"))
+    print(f"at {size}, coco-uoi less coco-votes: {gain(better, worse)}")
 
     figure = Figure((6.4, 3.6), layout="constrained")
     axes = figure.subplots()

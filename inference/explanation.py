@@ -48,7 +48,7 @@ class Target(Record):
     channel: int
     cell: int
     electorates: tuple[int, ...]
-    """None, if the head does not vote."""
+    """Empty, if the head does not vote."""
     mix: list[list[float]] | None = None
     """For scalable voting: what each shared map counts for in each of the 3x3 cells around."""
     parts: list[Rectangle] | None = None
@@ -84,6 +84,11 @@ class Explanation:
     def from_bytes(cls, data: bytes) -> "Explanation":
         arrays = load(data)
         return cls(Index.model_validate_json(arrays.pop("index").tobytes()), arrays)
+
+    @property
+    def voted(self) -> bool:
+        """Whether the detections have voters: a model may have only parts, or votes for joints."""
+        return "spatial.regions" in self.arrays
 
     def picture(self) -> Pixels:
         return np.asarray(cv2.imdecode(self.arrays["picture"], cv2.IMREAD_COLOR_RGB), np.uint8)

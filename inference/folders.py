@@ -145,7 +145,7 @@ class Prediction:
         result = self.detector.detect(source.path, (), self.options, Trace())
         if self.draw:
             result.draw().save(self._output("drawn", source, ".jpg"), quality=90)
-        if result.explanation:
+        if result.explanation and result.explanation.voted:
             for number in range(min(len(result.detections), VOTE_MAPS)):
                 result.vote_map(number).save(self._output("drawn", source, f".votes{number}.jpg"))
         return result.model_dump(mode="json", exclude_none=True, exclude={"timing_ms"})

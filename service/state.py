@@ -57,8 +57,8 @@ class Service:
             self.metrics.vote_store_errors.inc()
             log.warning("votes not kept", cause=str(error))
             return result
-        for detection in result.detections:
-            if "spatial.regions" in result.explanation.arrays:  # or it was not voted for
+        if result.explanation.voted:
+            for detection in result.detections:
                 detection.votes_url = f"/votes/{detection.id}"
         return result
 

@@ -105,6 +105,8 @@ def _check(recipe: Recipe, data: Dataset, start: AnyArchitecture | None) -> None
         raise DataError(f"bad recipe: a host needs sizes of at least {SMALLEST_HOST}")
     if plan.family == "paper" and plan.temporal:
         raise DataError("bad recipe: temporal votes train only in the detr family")
+    if start and getattr(start, "backbone", None) != getattr(plan, "backbone", None):
+        raise DataError("bad recipe: its backbone is not the initial model's")
     # Untrained weights must never pass for a model.
     if not isinstance(plan, Architecture):
         if not recipe.whole.epochs:

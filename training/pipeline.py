@@ -7,6 +7,7 @@ from torch import nn
 from houghnet.models.base import Tensors
 from houghnet.models.card import Card
 from houghnet.models.checkpoint import load_checkpoint
+from houghnet.models.errors import DataError
 from houghnet.models.families import build
 from houghnet.models.generators import GeneratorNet
 from houghnet.models.hosts.network import HostNet
@@ -83,6 +84,8 @@ def _start(shop: Workshop, network: HoughNet) -> None:
         initial = load_checkpoint(shop.init)
         assert isinstance(initial, HoughNet)
         known = transfer(initial, network, shop.views(0))
+        if not shop.recipe.boxes.epochs and len(known) < len(network.card.categories):
+            raise DataError(f"boxes.epochs is 0, but {shop.init} does not know every class")
         shop.say(f"Starting from {shop.init}, which knows {len(known)} of the classes")
         for name, alike in known.items():
             if name.casefold() != alike.casefold():
