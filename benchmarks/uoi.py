@@ -102,7 +102,11 @@ def crowd(clip: Path, truth: Path, every: int = 5) -> None:
     network = load_checkpoint("coco-uoi")
     photos, data = labelled_frames(clip, truth, network.card.size, 0, every)
     ours = network.uoi.merger.plan
-    plans = {"the poster's": ours.model_copy(update={"agreement": 0}), "with agreement": ours}
+    plans = {
+        "the poster's": Merging(agreement=0),
+        "with agreement": Merging(agreement=ours.agreement),
+        "as shipped": ours,
+    }
     found, counts = defaultdict(dict), defaultdict(lambda: np.zeros(4, int))
     for sample in data.samples:
         fit_ = Fit.plan(sample.width, sample.height, network.card.size)
@@ -121,7 +125,7 @@ def crowd(clip: Path, truth: Path, every: int = 5) -> None:
             f"{name:<16}AP {aps[name][0]:.2f}. {merged} of {shown} detections unite two people."
             f" {hits} of the {crowded} people who overlap another are found"
         )
-    print("agreement gains", gain(aps["with agreement"], aps["the poster's"]))
+    print("as shipped, less the poster's:", gain(aps["as shipped"], aps["the poster's"]))
 
 
 def _mergers(sample: Sample, look: Look, rows: list[int]) -> list[int]:
