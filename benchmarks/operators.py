@@ -110,10 +110,10 @@ def grouping(count: int = 1000, rounds: int = 20) -> None:
     """Grouping and uniting `count` proposals, against a whole request to coco-uoi."""
     centres, sizes, moves = torch.rand(3, 1, count, 2, generator=torch.Generator().manual_seed(0))
     boxes, scores = around(400 * centres, 60 + 60 * sizes), torch.linspace(1, 0.01, count)[None]
-    packed = torch.cat([boxes, boxes + 4 * moves.repeat(1, 1, 2), scores[..., None]], dim=-1)
+    packed = torch.cat([scores[..., None], boxes, boxes + 4 * moves.repeat(1, 1, 2)], dim=-1)
 
     def unite(plan: Merging, x: Tensor) -> Tensor:
-        proposals = Proposals(x[..., :4], x[..., 4:8], x[..., 8], (x[..., 0] % 3).long())
+        proposals = Proposals(x[..., 1:5], x[..., 5:], x[..., 0], (x[..., 1].abs() % 3).long())
         members = group(plan, proposals, DETECTIONS).members
         return union(take(proposals.regressed, members.flatten(1)).unflatten(1, (DETECTIONS, -1)))
 
@@ -144,6 +144,7 @@ def paper(images: Path, rounds: int = 3) -> None:
             for precision in ("fp32", "int8"):
                 bundle = export(folder, folder / precision, precision, lambda _: None)
                 actions[precision] = partial(Detector(bundle.folder, "cpu"), pixels)
+                actions[precision]()  # reads the rest of the bundle while it is there
         actions["eager"] = partial(_eager(network), torch.zeros(1, 512, 512, 3, dtype=torch.uint8))
         times = race(actions, rounds)
         print(name, *(f"{k} {ms:.0f} ms ({times['eager'] / ms:.1f}x)" for k, ms in times.items()))

@@ -53,8 +53,8 @@ def _round_activation(graph: ir.Graph, value: ir.Value, low: float, high: float)
 
 def _round_weights(graph: ir.Graph, conv: ir.Node, input_mean: NDArray[np.float32]) -> None:
     """Symmetric, for each output channel. The bias takes out the mean effect of rounding."""
-    weight, bias = (value for value in conv.inputs[1:] if value)
-    exact, shift = (value.const_value.numpy() for value in (weight, bias) if value.const_value)
+    weight, *bias = (value for value in conv.inputs[1:] if value)
+    exact, *shift = (value.const_value.numpy() for value in (weight, *bias) if value.const_value)
     step = np.abs(exact).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-8) / 127
     whole = np.round(exact / step)
     drift = (whole * step - exact).sum(axis=(2, 3)) @ input_mean
@@ -67,8 +67,9 @@ def _round_weights(graph: ir.Graph, conv: ir.Node, input_mean: NDArray[np.float3
     conv.replace_input_with(
         1, ir.node("DequantizeLinear", inputs, {"axis": 0}, graph=graph).outputs[0]
     )
-    corrected = (shift - drift).astype(np.float32)
-    conv.replace_input_with(2, _constant(graph, f"{bias.name}.corrected", corrected))
+    corrected = (sum(shift) - drift).astype(np.float32)  # the optimiser drops a bias of zeros
+    conv.resize_inputs(3)
+    conv.replace_input_with(2, _constant(graph, f"{weight.name}.bias", corrected))
 
 
 def _constant(graph: ir.Graph, name: str, array: Any) -> ir.Value:

@@ -24,12 +24,21 @@ def intersection(a: Tensor, b: Tensor) -> Tensor:
     return torch.cat([corner, torch.minimum(a[..., 2:], b[..., 2:]).maximum(corner)], dim=-1)
 
 
-def iou(a: Tensor, b: Tensor) -> Tensor:
+def area(boxes: Tensor) -> Tensor:
+    x1, y1, x2, y2 = boxes.unbind(-1)
+    return (x2 - x1) * (y2 - y1)
+
+
+def shared_area(a: Tensor, b: Tensor) -> Tensor:
+    """One coordinate at a time, which runtimes fuse into a single pass."""
     (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = a.unbind(-1), b.unbind(-1)
     width = (torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1)).relu()
-    height = (torch.minimum(ay2, by2) - torch.maximum(ay1, by1)).relu()
-    shared = width * height
-    return shared / ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared + 1e-6)
+    return width * (torch.minimum(ay2, by2) - torch.maximum(ay1, by1)).relu()
+
+
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    shared = shared_area(a, b)
+    return shared / (area(a) + area(b) - shared + 1e-6)
 
 
 def cell_centres(maps: Tensor, stride: int) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from houghnet.models.arbiter import Arbiter, Candidates
 from houghnet.models.architectures import Merging
-from houghnet.models.boxes import around, centres, intersection, iou, sizes
+from houghnet.models.boxes import area, around, centres, iou, shared_area, sizes
 from houghnet.models.layers import Upsample, conv, residuals
 from houghnet.models.peaks import Detections, rivals
 from houghnet.models.refiner import Refiner
@@ -40,7 +40,7 @@ class Verdict(NamedTuple):
         order = torch.arange(labels.shape[1], device=labels.device)
         scores, alike = leaders.logits.sigmoid()[:, None], labels[:, :, None] == labels[:, None]
         ahead, overlap = scores * (alike & (order < order[:, None])), iou(box, others)
-        inside = iou(box, intersection(box, others))
+        inside = shared_area(box, others) / (area(box) + 1e-6)
         names, members = self.names.softmax(dim=-1), self.merged.groups.members
         cues = [
             self.quality.gather(2, labels[..., None])[..., 0] / 4,

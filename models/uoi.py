@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from houghnet.models.architectures import Merging
-from houghnet.models.boxes import intersection, iou, take
+from houghnet.models.boxes import intersection, iou, shared_area, take
 from houghnet.models.peaks import SUPPRESSED, Detections
 from houghnet.models.refiner import Refiner
 
@@ -71,7 +71,9 @@ def affinity(plan: Merging, proposals: Proposals, rows: Tensor | None = None) ->
     if not plan.agreement:
         return overlap
     # Two intersections with one object are the same rectangle inside both proposals.
-    return overlap * (iou(intersection(part, boxes), intersection(parts, box)) >= plan.agreement)
+    both = shared_area(intersection(part, box), intersection(parts, boxes))
+    either = shared_area(part, boxes) + shared_area(parts, box) - both + 1e-6
+    return overlap * (both >= plan.agreement * either)
 
 
 def group(plan: Merging, proposals: Proposals, count: int) -> Groups:
