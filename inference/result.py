@@ -46,7 +46,7 @@ class Result(Reply):
 
     def _explained(self) -> Explanation:
         if self.explanation is None:
-            raise InputError("there are no votes: the model does not vote, or explain was false")
+            raise InputError("no votes were kept: they need explain=True, and a model that votes")
         return self.explanation
 
 

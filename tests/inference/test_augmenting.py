@@ -32,10 +32,10 @@ def test_soft_nms_weakens_by_overlap_and_keeps_the_plain_passs_voters():
 
 @pytest.mark.parametrize("augment", ["flip", "multiscale"])
 def test_an_augmented_detection_has_its_mask_and_the_plain_passs_votes(detector, augment):
-    plain = detector(ASTRONAUT, size=512)
-    result = detector(ASTRONAUT, size=512, augment=augment, tasks="masks")
+    plain = detector(ASTRONAUT, size=512, threshold=0)
+    result = detector(ASTRONAUT, size=512, augment=augment, tasks="masks", threshold=0)
     best = result.detections[0]
-    assert best.box != plain.detections[0].box
+    assert {own.box for own in result.detections[:10]} - {own.box for own in plain.detections}
     assert box_iou(best.box, plain.detections[0].box) > 0.85
     assert best.mask
     assert result.votes(0) == plain.votes(0)
