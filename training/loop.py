@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import send_to_device
 from timm.optim.muon import Muon
 from torch import Tensor, nn
@@ -35,6 +35,8 @@ class Stage(ABC, Generic[Item]):
     """One network and what it learns from."""
 
     network: nn.Module
+    leaves_out = False
+    """Whether a step may leave some of the network's parameters unused."""
 
     @abstractmethod
     def items(self, epoch: int) -> Sequence[Item]: ...
@@ -122,6 +124,7 @@ def fit(
     total, saved_at = sum(lengths), time.monotonic()
     load = partial(_load, stage, accelerator)
     loaders = 1 if accelerator.device.type == "cpu" else GPU_LOADERS
+    accelerator.ddp_handler = DistributedDataParallelKwargs(find_unused_parameters=stage.leaves_out)
     parallel = accelerator.prepare_model(network.train())
     for epoch in range(schedule.epochs):
         first = sum(lengths[:epoch])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator
 from rich.progress import Progress
 
 from houghnet.inference.bundle import checkpoint_version
@@ -37,9 +37,7 @@ def make_accelerator() -> Accelerator:
     flags = torch.cpu.get_capabilities()
     halved = torch.cuda.is_bf16_supported(False) if on_gpu else flags.get("avx512_bf16", False)
     precision = os.environ.get("ACCELERATE_MIXED_PRECISION", "bf16" if halved else "no")
-    # A batch with no mask or pose leaves that head out.
-    parallel = DistributedDataParallelKwargs(find_unused_parameters=True)
-    return Accelerator(cpu=not on_gpu, mixed_precision=precision, kwargs_handlers=[parallel])
+    return Accelerator(cpu=not on_gpu, mixed_precision=precision)
 
 
 class Workshop:

@@ -6,6 +6,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from houghnet.inference.coco import coco_results
+from houghnet.inference.options import Options
 from houghnet.inference.replies import Detection
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.coco import read_coco
@@ -59,7 +60,7 @@ def test_mask_and_keypoint_ap_are_pycocotools_and_val_was_not_trained_on(
     coco["annotations"] = [row for row in coco["annotations"] if row["image_id"] in ids]
     (file := tmp_path / "val.json").write_text(json.dumps(coco))
     (tmp_path / "val").symlink_to(SHARED / "data" / "coco" / "val")
-    evaluation = evaluate(detector, read_coco(file, Audit()), size=384)
+    evaluation = evaluate(detector, read_coco(file, Audit()), Options(size=384))
     ours = list(evaluation.scores[task].overall.values())[:3]
     assert ours == pytest.approx(pycocotools_stats(file, evaluation.found, kind, key), abs=1e-9)
     assert ours[0] > 0.05

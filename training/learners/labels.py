@@ -71,6 +71,8 @@ def _cuboid(view: View, instance: Instance) -> list[float]:
 
 
 class WholeStage(Stage[View]):
+    leaves_out = True  # the head of a task that a batch has no labels for
+
     def __init__(self, learner: nn.Module, card: Card, views: Views) -> None:
         self.network, self.card, self.views = learner, card, views
 

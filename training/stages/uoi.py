@@ -24,6 +24,8 @@ NEAR, SPREAD = 0.3, 0.2
 
 
 class UoiStage(ViewStage):
+    leaves_out = True  # the arbiter, which is fitted afterwards
+
     def __init__(self, whole: HoughNet, views: Views, source: Source, dropout: float) -> None:
         assert whole.uoi is not None
         super().__init__(whole.uoi, views, source, dropout)
