@@ -8,7 +8,6 @@ from typing import ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
-from houghnet.models.architectures import PaperArchitecture
 from houghnet.models.base import Network, Tensors
 from houghnet.models.boxes import cell_centres
 from houghnet.models.cuboids import depth_of, direction_of
@@ -128,10 +127,9 @@ class CuboidGraph(Graph[PaperNet]):
     axes: ClassVar = {"features": {2: "8*h", 3: "8*w"}, "kept_cells": KEPT["kept_cells"]}
 
     def forward(self, features: Tensor, kept_cells: Tensor) -> Tensors:
-        plan, heads = self.network.card.architecture, self.network.last
-        assert isinstance(plan, PaperArchitecture)
+        heads = self.network.last
         dep, dim, rot = (heads.at(name, features, [kept_cells]) for name in ("dep", "dim", "rot"))
-        depth = depth_of(dep) / plan.focal
+        depth = depth_of(dep) / self.network.plan.focal
         return {"depth": depth, "dimensions": dim, "direction": direction_of(rot)}
 
 

@@ -105,7 +105,8 @@ class PaperNet(Network):
     def __init__(self, card: Card) -> None:
         super().__init__(card)
         assert isinstance(card.architecture, PaperArchitecture)
-        self.backbone = Backbone(plan := card.architecture)
+        self.plan = plan = card.architecture
+        self.backbone = Backbone(plan)
         width = 64 if isinstance(self.backbone.neck, UpsamplingNeck) else 256
         self.heads = nn.ModuleList(Heads(card, plan, c, width) for c in self.backbone.channels)
 

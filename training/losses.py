@@ -15,7 +15,7 @@ from houghnet.training.targets import (
     assign_aligned,
     assign_centres,
     assign_middles,
-    ignored_cells,
+    counted,
     side_cells,
 )
 
@@ -58,7 +58,7 @@ def dense_losses(
             errors = quality_entropy(own_logits, target.presence)
             box_errors = 2 * generalized_box_iou_loss(own_boxes[target.cells], target.boxes)
         if objects.crowd.any():
-            errors = errors * ((target.presence > 0) | ~ignored_cells(objects, points, classes))
+            errors = errors * counted(target.presence, objects, points)
         presence.append(errors.sum())
         box.append((box_errors * target.weights).sum())
     return {"presence": torch.stack(presence).sum(), "box": torch.stack(box).sum()}

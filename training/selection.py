@@ -42,7 +42,8 @@ def fit_best(
     if not schedule.epochs:
         return {}
     shop.fit(name, stage, schedule, judge)
-    last = {key: value.clone() for key, value in network.state_dict().items()}
+    frozen = {key for key, value in network.named_parameters() if not value.requires_grad}
+    last = {key: value.clone() for key, value in network.state_dict().items() if key not in frozen}
     shop.accelerator.wait_for_everyone()
     stage.network.load_state_dict(load_file(best_file))
     best = network.state_dict()

@@ -113,3 +113,8 @@ def ignored_cells(objects: Objects, points: Tensor, classes: int) -> Tensor:
     boxes, labels = objects.boxes[objects.crowd, None], objects.labels[objects.crowd]
     inside = ((points >= boxes[..., :2]) & (points <= boxes[..., 2:])).all(dim=-1)
     return points.new_zeros(len(points), classes).index_add_(1, labels, inside.T.float()) > 0
+
+
+def counted(truth: Tensor, objects: Objects, points: Tensor) -> Tensor:
+    """Which of the targets [cells, classes] teach: a crowd's members are not background."""
+    return (truth > 0) | ~ignored_cells(objects, points, truth.shape[1])

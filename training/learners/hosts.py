@@ -16,7 +16,7 @@ from houghnet.training.learners.labels import Labels
 from houghnet.training.losses import Losses, summed
 from houghnet.training.merging import Owners, owners_of, refinement_loss, regression_loss
 from houghnet.training.stages.masks import mask_losses
-from houghnet.training.targets import Objects, ignored_cells
+from houghnet.training.targets import Objects, counted
 
 POSITIVE = 0.5
 PARTS = 4
@@ -98,9 +98,9 @@ def _losses(
 ) -> Losses:
     logits = guesses.logits
     truth = torch.zeros_like(logits).scatter_(1, owners.labels[:, None], positive[:, None].float())
-    counted = (truth > 0) | ~ignored_cells(objects, centres(guesses.boxes), logits.shape[1])
+    errors = sigmoid_focal_loss(logits, truth, alpha=-1)
     each = (positive.sum() / max(len(objects.boxes), 1)).clamp(min=1)  # positives an object
-    classes = (sigmoid_focal_loss(logits, truth, alpha=-1) * counted).sum() / each
+    classes = (errors * counted(truth, objects, centres(guesses.boxes))).sum() / each
     regression = regression_loss(plan, guesses.boxes, guesses.regressed, owners, positive)
     return {"class": classes} | regression
 

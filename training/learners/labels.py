@@ -1,7 +1,7 @@
 """All of a view's labels as tensors, and the stage that feeds them to a learner."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,8 @@ from torch import Tensor, nn
 
 from houghnet.models.card import Card
 from houghnet.training.data.dataset import Instance
-from houghnet.training.loop import Stage
 from houghnet.training.losses import Losses
-from houghnet.training.stages.base import Views
+from houghnet.training.stages.base import Views, ViewStage, jittered
 from houghnet.training.stages.boxes import objects_in
 from houghnet.training.stages.masks import TRUTH_STRIDE
 from houghnet.training.targets import Objects
@@ -49,10 +48,9 @@ def labels_of(view: View, card: Card, seed: int) -> Labels:
 
     chance = np.random.default_rng(seed)
     hints = chance.choice(view.boxes(real) if real else np.array([[0, 0, *view.fit.canvas]]), HINTS)
-    noise = chance.normal(0, 0.12, hints.shape).clip(-0.3, 0.3)
     return Labels(
         objects_in(view, card.categories),
-        torch.from_numpy(hints + noise * np.tile(hints[:, 2:] - hints[:, :2], 2)).float(),
+        jittered(torch.from_numpy(hints).float(), chance, 0.12, 0.3),
         boxes(masked),
         [torch.from_numpy(view.mask(instance, TRUTH_STRIDE)) for instance in masked],
         boxes(posed),
@@ -70,20 +68,13 @@ def _cuboid(view: View, instance: Instance) -> list[float]:
     return [*cuboid.dimensions, alpha, cuboid.location[2] / focal]
 
 
-class WholeStage(Stage[View]):
+class WholeStage(ViewStage):
+    learns_from_empty = True
     leaves_out = True  # the head of a task that a batch has no labels for
 
     def __init__(self, learner: nn.Module, card: Card, views: Views) -> None:
-        self.network, self.card, self.views = learner, card, views
-
-    def items(self, epoch: int) -> Sequence[View]:
-        return self.views(epoch)
-
-    def count(self, item: View) -> int:
-        return sum(not instance.crowd for instance in item.instances)
-
-    def shape(self, item: View) -> Hashable:
-        return item.fit.canvas
+        super().__init__(learner, views)
+        self.card = card
 
     def load(self, items: Sequence[View], seeds: Sequence[int]) -> tuple[list[Any], None]:
         images = torch.from_numpy(np.stack([view.render() for view in items]))

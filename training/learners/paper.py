@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from houghnet.models.architectures import PaperArchitecture
 from houghnet.models.boxes import around, cell_centres, cell_of, centres, sizes
 from houghnet.models.cuboids import BIN_CENTRES, BIN_REACH, bins_of, depth_of
 from houghnet.models.paper import STRIDE, Heads, PaperNet, corners
@@ -20,9 +19,8 @@ from houghnet.training.targets import assign_centres
 class PaperLearner(nn.Module):
     def __init__(self, network: PaperNet, objective: Objective) -> None:
         super().__init__()
-        assert isinstance(network.card.architecture, PaperArchitecture)
         self.backbone, self.heads = network.backbone, network.heads
-        self.focal = network.card.architecture.focal
+        self.focal = network.plan.focal
         self.objective: Objective = objective
 
     def forward(self, images: Tensor, labels: Sequence[Labels]) -> Losses:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from houghnet.models.boxes import sizes
 from houghnet.models.dense import DenseMaps
 from houghnet.models.network import HoughNet
 from houghnet.models.trunk import LEVELS, Features
@@ -27,9 +28,18 @@ def frozen_dense(network: HoughNet, levels: Sequence[Tensor]) -> DenseMaps:
     return maps
 
 
+def jittered(boxes: Tensor, chance: np.random.Generator, amount: float, limit: float) -> Tensor:
+    """Each side moved as a detector's would be. `amount` and `limit` are shares of the size."""
+    noise = chance.normal(0, amount, boxes.shape).clip(-limit, limit)
+    return boxes + torch.from_numpy(noise).to(boxes) * sizes(boxes).repeat(1, 2)
+
+
 class ViewStage(Stage[View]):
-    def __init__(self, network: nn.Module, views: Views, source: Source, dropout: float) -> None:
-        self.network, self.views, self.source, self.dropout = network, views, source, dropout
+    learns_from_empty = False
+    """Whether an image with no objects teaches what is not one."""
+
+    def __init__(self, network: nn.Module, views: Views) -> None:
+        self.network, self.views = network, views
 
     def teaches(self, instance: Instance) -> bool:
         """Whether an object has the label that this stage learns from."""
@@ -39,13 +49,21 @@ class ViewStage(Stage[View]):
         return [instance for instance in view.instances if self.teaches(instance)]
 
     def items(self, epoch: int) -> Sequence[View]:
-        return [view for view in self.views(epoch) if self.count(view)]
+        return [view for view in self.views(epoch) if self.learns_from_empty or self.count(view)]
 
     def count(self, item: View) -> int:
         return len(self.instances(item))
 
     def shape(self, item: View) -> Hashable:
         return item.fit.canvas
+
+
+class HeadStage(ViewStage):
+    """A head that learns from a frozen trunk's features."""
+
+    def __init__(self, network: nn.Module, views: Views, source: Source, dropout: float) -> None:
+        super().__init__(network, views)
+        self.source, self.dropout = source, dropout
 
     def levels(self, views: Sequence[View], seeds: Sequence[int]) -> list[Tensor]:
         """The three levels, with some of each image's channels hidden."""
@@ -59,8 +77,5 @@ class ViewStage(Stage[View]):
         return levels
 
     def jittered_boxes(self, view: View, seed: int, amount: float) -> Tensor:
-        """True boxes with each side moved a little, as a detector's would be."""
-        boxes = view.boxes(self.instances(view))
-        size = np.tile(boxes[:, 2:] - boxes[:, :2], 2)
-        noise = np.random.default_rng(seed).normal(0, amount, boxes.shape).clip(-0.25, 0.25)
-        return torch.from_numpy(boxes + noise * size).float()
+        boxes = torch.from_numpy(view.boxes(self.instances(view)))
+        return jittered(boxes, np.random.default_rng(seed), amount, 0.25)

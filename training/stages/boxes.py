@@ -13,7 +13,7 @@ from houghnet.models.geometry import STRIDE
 from houghnet.models.network import HoughNet
 from houghnet.training.losses import Losses, dense_losses, extent_losses
 from houghnet.training.recipe import Objective
-from houghnet.training.stages.base import Source, Views, ViewStage
+from houghnet.training.stages.base import HeadStage, Source, Views
 from houghnet.training.targets import Objects
 from houghnet.training.views import View
 
@@ -28,7 +28,9 @@ def objects_in(view: View, categories: Sequence[Category]) -> Objects:
     )
 
 
-class BoxStage(ViewStage):
+class BoxStage(HeadStage):
+    learns_from_empty = True
+
     def __init__(
         self,
         network: nn.Module,
@@ -44,9 +46,6 @@ class BoxStage(ViewStage):
         self.categories, self.dense = whole.card.categories, whole.dense
         self.objective: Objective = objective
         self.voter_dropout = voter_dropout
-
-    def items(self, epoch: int) -> Sequence[View]:
-        return self.views(epoch)  # an image with no objects teaches what is not one
 
     def load(
         self, items: Sequence[View], seeds: Sequence[int]

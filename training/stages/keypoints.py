@@ -12,14 +12,14 @@ from houghnet.models.card import Skeleton
 from houghnet.models.keypoints import JointHead, JointMaps
 from houghnet.training.data.dataset import Instance
 from houghnet.training.losses import Losses, penalty_reduced_focal
-from houghnet.training.stages.base import Source, Views, ViewStage
+from houghnet.training.stages.base import HeadStage, Source, Views
 from houghnet.training.views import View
 
 Truth = list[tuple[Tensor, Tensor]]
 """For each image, its boxes [N, 4] and their joints [N, joints, 3]."""
 
 
-class KeypointStage(ViewStage):
+class KeypointStage(HeadStage):
     network: JointHead
 
     def __init__(

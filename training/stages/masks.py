@@ -11,13 +11,13 @@ from houghnet.models.masks import Masks
 from houghnet.models.regions import crop
 from houghnet.training.data.dataset import Instance
 from houghnet.training.losses import Losses
-from houghnet.training.stages.base import ViewStage
+from houghnet.training.stages.base import HeadStage
 from houghnet.training.views import View
 
 TRUTH_STRIDE = 2
 
 
-class MaskStage(ViewStage):
+class MaskStage(HeadStage):
     def teaches(self, instance: Instance) -> bool:
         return not instance.crowd and instance.segmentation is not None
 

@@ -8,22 +8,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from houghnet.models.boxes import centres, sizes
+from houghnet.models.boxes import centres
 from houghnet.models.dense import DenseMaps
 from houghnet.models.network import HoughNet
 from houghnet.models.second_stage import Verdict
 from houghnet.training.losses import Losses, quality_entropy, summed
 from houghnet.training.merging import owners_of, refinement_loss, regression_loss
-from houghnet.training.stages.base import Source, Views, ViewStage, frozen_dense
+from houghnet.training.stages.base import HeadStage, Source, Views, frozen_dense, jittered
 from houghnet.training.stages.boxes import objects_in
-from houghnet.training.targets import Objects, ignored_cells
+from houghnet.training.targets import Objects, counted, ignored_cells
 from houghnet.training.views import View
 
 PEAKS, GROUPS, EXAMPLES = 28, 24, 12
 NEAR, SPREAD = 0.3, 0.2
 
 
-class UoiStage(ViewStage):
+class UoiStage(HeadStage):
     leaves_out = True  # the arbiter, which is fitted afterwards
 
     def __init__(self, whole: HoughNet, views: Views, source: Source, dropout: float) -> None:
@@ -40,8 +40,7 @@ class UoiStage(ViewStage):
         boxes, examples = [], []
         for view, seed, own in zip(items, seeds, candidates.boxes, strict=True):
             chance = np.random.default_rng(seed)
-            noise = chance.normal(0, chance.uniform(0, SPREAD), own.shape).clip(-0.35, 0.35)
-            boxes.append(own + torch.from_numpy(noise).to(own) * sizes(own).repeat(1, 2))
+            boxes.append(jittered(own, chance, chance.uniform(0, SPREAD), 0.35))
             truth = self.jittered_boxes(view, seed, 0.06).to(own)
             examples.append(
                 torch.cat([truth[chance.permutation(len(truth))], own.flip(0)])[:EXAMPLES]
@@ -71,8 +70,7 @@ def _quality_loss(logits: Tensor, boxes: Tensor, objects: Objects) -> Tensor:
     owners = owners_of(boxes, objects)
     passed = ((owners.overlaps - 0.45) / 0.5).clamp(0, 1)
     quality = torch.zeros_like(logits).scatter_(1, owners.labels[:, None], passed[:, None])
-    counted = (quality > 0) | ~ignored_cells(objects, centres(boxes), logits.shape[1])
-    return (quality_entropy(logits, quality) * counted).sum()
+    return (quality_entropy(logits, quality) * counted(quality, objects, centres(boxes))).sum()
 
 
 def _name_loss(logits: Tensor, boxes: Tensor, objects: Objects) -> Tensor:
