@@ -26,72 +26,52 @@ class Voting(nn.Module):
         self.evidence = nn.Linear(hidden, field.regions * classes, bias=False)  # region-major
         nn.init.zeros_(self.evidence.weight)
         kernels = torch.from_numpy(field.kernels()).permute(1, 2, 0).contiguous()
-        self.register_buffer("kernels", kernels[None], persistent=False)
+        self.register_buffer("kernels", kernels, persistent=False)
 
     def evidence_weights(self) -> Tensor:
         """[classes, regions, hidden]: all that is needed to list one cell's voters later."""
         return self.evidence.weight.unflatten(0, (self.field.regions, -1)).transpose(0, 1)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        height, width = hidden.shape[-2:]
-        reach = self.field.reach
-        # With periods this long, no vote wraps around into the map.
-        period_y, period_x = height + reach, (width + reach + 1) // 2 * 2
-
-        def cells(start: int, stop: int) -> Tensor:
-            return torch.arange(start, stop, device=hidden.device).float()
-
-        along_y = _complex_dft(cells(0, height), period_y)
-        along_x = _real_dft(cells(0, width), period_x)
-        offsets = cells(-reach, reach + 1)
-        field = _transform(
-            self.kernels, _complex_dft(offsets, period_y), _real_dft(offsets, period_x)
+        (wave_y, turn_y), (wave_x, turn_x) = (
+            _bases(length, self.field.reach, hidden.device) for length in hidden.shape[-2:]
         )
-        real, imaginary = (field * 2 / (period_y * period_x)).unbind(3)
-        product = torch.stack(
-            [torch.cat([real, -imaginary], dim=-1), torch.cat([imaginary, real], dim=-1)], dim=3
-        )  # [1, Fy, Fx, 2, 2 * regions]
+        # A pair of frequencies has four parts, as a wave is a cosine or a sine along each axis.
+        spectrum = (wave_y @ hidden @ wave_x.T).unflatten(3, (-1, 2)).unflatten(2, (-1, 2))
+        spectrum = spectrum.permute(0, 2, 4, 3, 5, 1).flatten(3, 4)  # [B, Fy, Fx, 4, hidden]
+        evidence = self.evidence(spectrum).unflatten(4, (self.field.regions, -1)).flatten(3, 4)
 
-        evidence = self.evidence(_transform(hidden.permute(0, 2, 3, 1), along_y, along_x))
-        evidence = evidence.unflatten(-1, (self.field.regions, -1)).flatten(3, 4)
-        return _invert(product @ evidence, along_y, along_x).permute(0, 3, 1, 2)
+        field = _along_both(turn_y, turn_x, self.kernels)
+        field = field.unflatten(1, (-1, 2, 2)).unflatten(0, (-1, 2, 2)).permute(0, 3, 1, 4, 2, 5, 6)
+        field = field.flatten(4).flatten(2, 3)  # [Fy, Fx, 4, 4 * regions]
+
+        votes = (field @ evidence).unflatten(3, (2, 2)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+        return _along_both(wave_y.T, wave_x.T, votes).movedim(-1, 1)
 
 
-def _waves(positions: Tensor, frequencies: int, period: int) -> tuple[Tensor, Tensor]:
-    """Cosines and sines [frequencies, positions].
+def _along_both(along_y: Tensor, along_x: Tensor, maps: Tensor) -> Tensor:
+    """One matrix for each axis of maps [..., H, W, C]."""
+    return along_x @ (along_y @ maps.flatten(-2)).unflatten(-1, maps.shape[-2:])
+
+
+def _bases(length: int, reach: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For one axis: the Fourier transform of its cells, [(frequency, part), cell], and the scaled
+    rotation that each offset makes of a wave, [(frequency, part out, part in), offset]."""
+    count = (length + reach + 1) // 2  # with a period of twice this, no vote wraps into the map
+    cos, sin = _waves(torch.arange(length, device=device).float(), count)
+    transform = torch.stack([cos, sin], dim=1).flatten(0, 1)
+    cos, sin = _waves(torch.arange(-reach, reach + 1, device=device).float(), count)
+    return transform, torch.stack([cos, -sin, sin, cos], dim=1).flatten(0, 1) / count
+
+
+def _waves(positions: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Cosines and sines [count, positions], for a period of 2 * count.
 
     Frequencies are 1/2, 3/2, ...: each then has a distinct mirror image, so the half spectrum of a
     real signal needs no special case for its first and last term.
     """
-    odd = torch.arange(frequencies, device=positions.device).float() * 2 + 1
+    odd = torch.arange(count, device=positions.device).float() * 2 + 1
     half_turns = odd[:, None] * positions
-    half_turns = half_turns - (half_turns / (2 * period)).floor() * (2 * period)  # exact in float32
-    angle = half_turns * math.pi / period
+    half_turns = half_turns - (half_turns / (4 * count)).floor() * (4 * count)  # exact in float32
+    angle = half_turns * math.pi / (2 * count)
     return angle.cos(), angle.sin()
-
-
-def _real_dft(positions: Tensor, period: int) -> Tensor:
-    """[(part, frequency), position], where part is real or imaginary."""
-    cos, sin = _waves(positions, period // 2, period)
-    return torch.cat([cos, -sin])
-
-
-def _complex_dft(positions: Tensor, period: int) -> Tensor:
-    """[(frequency, part), (position, part)]."""
-    cos, sin = _waves(positions, period, period)
-    rows = torch.stack([cos, sin], dim=-1), torch.stack([-sin, cos], dim=-1)
-    return torch.stack(rows, dim=1).flatten(2).flatten(0, 1)
-
-
-def _transform(maps: Tensor, along_y: Tensor, along_x: Tensor) -> Tensor:
-    """[B, H, W, C] to [B, Fy, Fx, 2, C]."""
-    batch, height, _, channels = maps.shape
-    rows = (along_x @ maps).reshape(batch, height * 2, -1)
-    return (along_y @ rows).reshape(batch, along_y.shape[0] // 2, 2, -1, channels).transpose(2, 3)
-
-
-def _invert(spectrum: Tensor, along_y: Tensor, along_x: Tensor) -> Tensor:
-    """[B, Fy, Fx, 2, C] to [B, H, W, C], unnormalised."""
-    batch, frequencies, _, _, channels = spectrum.shape
-    rows = along_y.T @ spectrum.transpose(2, 3).reshape(batch, frequencies * 2, -1)
-    return along_x.T @ rows.reshape(batch, along_y.shape[1] // 2, -1, channels)
