@@ -21,10 +21,10 @@ def crop(maps: Tensor, frames: Tensor, stride: int, shape: tuple[int, int]) -> T
     """
     channels, height, width = maps.shape[-3:]
     x1, y1, x2, y2 = (frames / stride).unbind(-1)
-    rows = _tents(y1, y2, shape[0], height).flatten(-3, -2) @ maps.movedim(-3, -1).flatten(-2)
-    rows = rows.reshape(-1, shape[0], width, channels)
-    cells = _tents(x1, x2, shape[1], width).reshape(-1, 1, shape[1], width) @ rows
-    return cells.permute(0, 3, 1, 2).unflatten(0, frames.shape[:-1])
+    columns = _tents(x1, x2, shape[1], width).flatten(-3, -2) @ maps.flatten(-3, -2).mT
+    columns = columns.reshape(-1, shape[1] * channels, height)
+    cells = columns @ _tents(y1, y2, shape[0], height).reshape(-1, shape[0], height).mT
+    return cells.unflatten(1, (-1, channels)).movedim(1, -1).unflatten(0, frames.shape[:-1])
 
 
 def crop_each(
