@@ -30,7 +30,7 @@ VOTERS = "voters.safetensors"
 CALIBRATION = "calibration.safetensors"
 ENGINES = "engines"
 BESIDE_CHECKPOINT = "bundle"
-EXPORT_REVISION = 2
+EXPORT_REVISION = 3
 """Raise this when export writes better graphs, so that cached bundles are built again."""
 
 

@@ -1,5 +1,8 @@
 """Small building blocks. None has a batch norm, so results never depend on the batch."""
 
+from collections.abc import Sequence
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -12,6 +15,23 @@ def zeroed(layer: nn.Conv2d) -> nn.Conv2d:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
+
+
+class Normalise(nn.Module):
+    """Bytes [B, H, W, 3] to a network's input [B, 3, H, W]. `mean` and `std` are for 0 to 1."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        centre, spread = 255 * torch.tensor([mean, std])[..., None, None]
+        self.register_buffer("mean", centre, persistent=False)
+        self.register_buffer("scale", 1 / spread, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        # Planes first: a runtime cannot vectorise along an axis of three.
+        return (images.float().permute(0, 3, 1, 2) - self.mean) * self.scale
 
 
 class Residual(nn.Module):

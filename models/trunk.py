@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from houghnet.models.detr import HEADS, MOMENT_LAYERS, WIDTH, Detr
+from houghnet.models.layers import Normalise
 
 Features = dict[str, Tensor]
 """Maps [B, C, H / s, W / s] under "stride8", "stride16" and "stride32". A trunk with a decoder
@@ -17,8 +18,6 @@ class DetrTrunk(nn.Module):
     """Frozen DETR-R50, with its wide maps reduced by PCA so that they are cheap to cache."""
 
     channels = (96, 256, 2 * WIDTH + 4 * HEADS * MOMENT_LAYERS)
-    mean: Tensor
-    scale: Tensor
 
     def __init__(self, *, queries: bool) -> None:
         super().__init__()
@@ -26,9 +25,7 @@ class DetrTrunk(nn.Module):
         self.borrowed = Detr.pretrained()
         self.reduce8 = nn.Conv2d(512, self.channels[0], 1)
         self.reduce16 = nn.Conv2d(1024, self.channels[1], 1)
-        imagenet_mean, imagenet_std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
-        self.register_buffer("mean", 255 * imagenet_mean, persistent=False)
-        self.register_buffer("scale", 1 / (255 * imagenet_std), persistent=False)
+        self.normalise = Normalise((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
         self.requires_grad_(False)
 
     def unfreeze(self) -> "DetrTrunk":
@@ -39,10 +36,6 @@ class DetrTrunk(nn.Module):
         for part in (self.borrowed.input_projection, self.reduce8, self.reduce16):
             part.requires_grad_(True)
         return self
-
-    def normalise(self, images: Tensor) -> Tensor:
-        """RGB uint8 [B, H, W, 3] to the network's input [B, 3, H, W]."""
-        return ((images.float() - self.mean) * self.scale).permute(0, 3, 1, 2)
 
     def forward(self, images: Tensor) -> Features:
         stride8, stride16, projected = self.borrowed.stages(self.normalise(images))

@@ -1,6 +1,6 @@
-"""Measure what each convolution is fed, so that export can quantise without any images."""
+"""Measure what each costly layer is fed, so that export can quantise without any images."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -16,10 +16,13 @@ from houghnet.models.base import Tensors
 from houghnet.models.card import Card
 from houghnet.models.errors import InputError
 from houghnet.models.files import write_atomically
+from houghnet.models.layers import Residual
+from houghnet.models.network import HoughNet
+from houghnet.models.trunk import LEVELS
 
-IMAGES = 32
+IMAGES, BOXES_AN_IMAGE = 32, 4
 SAMPLES_AN_IMAGE = 20_000
-LEVELS = 255
+STEPS = 255
 
 
 def photos_in(folder: Path, card: Card) -> Iterator[Pixels]:
@@ -39,29 +42,59 @@ def save_calibration(calibration: Tensors, checkpoint: Path) -> None:
 
 
 def calibrate_backbone(backbone: Backbone, images: Iterable[Pixels]) -> Tensors:
-    return calibrate(backbone, images, backbone.body, "backbone.body")
+    layers = [layer for layer in backbone.body.modules() if isinstance(layer, nn.Conv2d)]
+    return _calibrate(backbone, "backbone", layers, backbone, images)
+
+
+def calibrate_detr(network: HoughNet, images: Iterable[Pixels]) -> Tensors:
+    """The layers that hold the work and bear rounding. Attention and the last layers do not."""
+    layers: list[nn.Module] = [
+        layer
+        for name, layer in network.trunk.named_modules()
+        if isinstance(layer, nn.Conv2d) or name.endswith(("fc1", "fc2"))
+    ]
+    layers.append(network.dense.hidden[0])
+    for head in filter(None, (network.dense, network.masks, network.keypoints)):
+        blocks = [block for block in head.modules() if isinstance(block, Residual)]
+        layers += [layer for block in blocks for layer in block.children()]
+
+    def run(image: Tensor) -> None:
+        features = network.trunk(image)
+        levels = [features[level] for level in LEVELS]
+        boxes = network.conclude(features, network.dense(*levels))["boxes"][:, :BOXES_AN_IMAGE]
+        for head in filter(None, (network.masks, network.keypoints)):
+            head(*levels, list(boxes))
+
+    return _calibrate(network, "", layers, run, images)
 
 
 @torch.no_grad()
-def calibrate(trunk: nn.Module, images: Iterable[Pixels], part: nn.Module, prefix: str) -> Tensors:
-    """Run `trunk`. For each convolution of its `part`: `<name>.range` [2] and `<name>.mean`."""
+def _calibrate(
+    owner: nn.Module,
+    prefix: str,
+    layers: Sequence[nn.Module],
+    run: Callable[[Tensor], object],
+    images: Iterable[Pixels],
+) -> Tensors:
+    """`<name>.range` [2] and `<name>.mean` of the input of each of `layers` that `run` uses."""
     values: dict[str, list[Tensor]] = {}
     means: dict[str, list[Tensor]] = {}
     chance = torch.Generator().manual_seed(0)
 
-    def record(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
-        cells = inputs[0][0].permute(1, 2, 0).flatten(0, 1).cpu()
+    def record(name: str, layer: nn.Module, inputs: tuple[Tensor]) -> None:
+        cells = inputs[0].movedim(1 if isinstance(layer, nn.Conv2d) else -1, -1)
+        cells = cells.flatten(0, -2).cpu()
         picked = torch.randint(cells.numel(), (SAMPLES_AN_IMAGE,), generator=chance)
         values.setdefault(name, []).append(cells.flatten()[picked])
         means.setdefault(name, []).append(cells.mean(dim=0))
 
     hooks = [
         module.register_forward_pre_hook(partial(record, name))
-        for name, module in part.named_modules(prefix=prefix)
-        if isinstance(module, nn.Conv2d)
+        for name, module in owner.named_modules(prefix=prefix)
+        if module in layers
     ]
     for image in images:
-        trunk(torch.from_numpy(image)[None].to(next(trunk.parameters()).device))
+        run(torch.from_numpy(image)[None].to(next(owner.parameters()).device))
     for hook in hooks:
         hook.remove()
     ranges = {f"{name}.range": _best_range(torch.cat(seen)) for name, seen in values.items()}
@@ -75,6 +108,6 @@ def _best_range(values: Tensor) -> Tensor:
 
     def error(bounds: Tensor) -> float:
         clipping = (live - live.clamp(*bounds)).square().mean()
-        return float(clipping + ((bounds[1] - bounds[0]) / LEVELS) ** 2 / 12)
+        return float(clipping + ((bounds[1] - bounds[0]) / STEPS) ** 2 / 12)
 
     return min((extremes * share for share in torch.linspace(0.2, 1, 33)), key=error)

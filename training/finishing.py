@@ -12,7 +12,7 @@ from houghnet.models.card import TRAINING_IMAGES, Card, find_card
 from houghnet.models.checkpoint import save_checkpoint
 from houghnet.models.files import write_atomically
 from houghnet.models.network import HoughNet
-from houghnet.training.calibration import IMAGES, calibrate, save_calibration
+from houghnet.training.calibration import IMAGES, calibrate_detr, save_calibration
 from houghnet.training.data.fingerprints import fingerprint, read_table, to_table
 from houghnet.training.metrics import Scores
 from houghnet.training.run import LAST, UNFUSED_CARD
@@ -26,14 +26,14 @@ from houghnet.training.workshop import Workshop
 
 
 def finish(shop: Workshop, network: HoughNet, source: Source, last: Tensors) -> None:
-    out, trunk = shop.folder.folder, network.trunk
+    out = shop.folder.folder
     if network.arbiter:
         samples = shop.progress.track(shop.val.samples, description="Arbitrating")
         views = (View(sample, network.card.size) for sample in samples)
         fit_arbiter(network.arbiter, [_candidates(network, view, source) for view in views])
     if network.fusion:
         write_atomically(out / UNFUSED_CARD, _unfused(shop, network, source).to_bytes())
-    save_calibration(calibrate(trunk, shop.rendered(IMAGES, "Calibrating"), trunk, "trunk"), out)
+    save_calibration(calibrate_detr(network, shop.rendered(IMAGES, "Calibrating")), out)
     publish(shop, network, validate_dense(network, shop.val, source, alone=False), last)
     shutil.rmtree(shop.folder.cache, ignore_errors=True)
 

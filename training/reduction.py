@@ -14,7 +14,7 @@ def fit_reduction(trunk: DetrTrunk, images: Iterable[Pixels]) -> None:
     """Set the trunk's projections to the principal components of its features on `images`."""
     cells: tuple[list[Tensor], list[Tensor]] = ([], [])
     for image in images:
-        batch = torch.from_numpy(image)[None].to(trunk.mean.device)
+        batch = torch.from_numpy(image)[None].to(trunk.reduce8.weight.device)
         maps = trunk.borrowed.stages(trunk.normalise(batch))
         for seen, features, step in zip(cells, maps, (4, 2), strict=False):
             seen.append(features[0, :, ::step, ::step].flatten(1).T.cpu())

@@ -11,6 +11,7 @@ from houghnet.models.architectures import HostArchitecture, PaperArchitecture
 from houghnet.models.backbones.hourglass import Hourglass
 from houghnet.models.backbones.necks import AggregationNeck, UpsamplingNeck
 from houghnet.models.errors import ModelError
+from houghnet.models.layers import Normalise
 
 HOURGLASS = "hourglass104"
 Plan = PaperArchitecture | HostArchitecture
@@ -22,14 +23,10 @@ class Backbone(nn.Module):
     A host gets strides 8, 16 and 32. The paper's heads get stride 4, once for each hourglass.
     """
 
-    mean: Tensor
-    scale: Tensor
-
     def __init__(self, plan: Plan) -> None:
         super().__init__()
         self.plan = plan
-        self.register_buffer("mean", 255 * torch.tensor(plan.mean), persistent=False)
-        self.register_buffer("scale", 1 / (255 * torch.tensor(plan.std)), persistent=False)
+        self.normalise = Normalise(plan.mean, plan.std)
         self.body: nn.Module
         self.neck: nn.Module = nn.Identity()
         if isinstance(plan, HostArchitecture):
@@ -63,9 +60,8 @@ class Backbone(nn.Module):
         self.body.load_state_dict({key: weights[key] for key in self.body.state_dict()})
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        pixels = images.float()
-        pixels = pixels[..., [2, 1, 0]] if self.plan.bgr else pixels
-        return self.maps(((pixels - self.mean) * self.scale).permute(0, 3, 1, 2))
+        pixels = images.float()[..., [2, 1, 0]] if self.plan.bgr else images
+        return self.maps(self.normalise(pixels))
 
     def maps(self, normalised: Tensor) -> list[Tensor]:
         maps = self.body(normalised)
