@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --constraint requirements/constraints.txt
 
+# pip compiles nothing, to install faster, so each module is compiled at its first import, once.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: serve test lint benchmark gpu-check shipped
 
 serve: .venv/.installed
