@@ -6,6 +6,7 @@ import typer
 
 from benchmarks import (
     accuracy,
+    clips,
     devices,
     features,
     hosts,
@@ -14,6 +15,7 @@ from benchmarks import (
     stress,
     throughput,
     tradeoff,
+    training,
     uoi,
     video,
     voters,
@@ -23,6 +25,9 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     throughput.throughput,
     features.features,
+    features.folders,
+    clips.clips,
+    training.training,
     overhead.overhead,
     operators.paper,
     operators.voting,

@@ -1,15 +1,18 @@
-"""What each feature costs through HTTP, Python and the command, as a ratio to plain boxes."""
+"""What each feature costs on each kind of photo, through HTTP, Python and the command."""
 
-import json
-import shutil
 import time
-from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
+from io import BytesIO
+from itertools import product
 from pathlib import Path
+from random import Random
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import psutil
+from httpx import Response
 from PIL import Image
 
 from benchmarks.common import milliseconds
@@ -17,99 +20,128 @@ from houghnet.inference import Detector
 from houghnet.inference.images import find_files
 from houghnet.models.names import DEFAULT_MODEL
 from tests.servers import Server
-from tests.support import clip, encoded, houghnet, panning
+from tests.support import ASTRONAUT, encoded, houghnet, panning
 
-ALL_TASKS = {"tasks": "masks,keypoints"}
-FEATURES = {
-    "boxes": ("usual", {}),
-    "explain=false": ("usual", {"explain": False}),
-    "masks and poses": ("usual", ALL_TASKS),
-    "100 masks and poses": ("usual", ALL_TASKS | {"threshold": 0}),
-    "coco-uoi": ("usual", {"model": "coco-uoi"}),
-    "augment=flip": ("usual", {"augment": "flip"}),
-    "a thumbnail": ("thumbnail", {}),
-    "12 megapixels": ("large", {}),
+Choices = dict[str, Any]
+Pair = tuple[float, float]
+"""Milliseconds over HTTP, and from Python."""
+FEATURES: dict[str, Choices] = {
+    "boxes": {},
+    "masks": {"tasks": "masks"},
+    "poses": {"tasks": "keypoints"},
+    "masks and poses": {"tasks": "masks,keypoints"},
+    "coco-uoi": {"model": "coco-uoi"},
+    "augment=flip": {"augment": "flip"},
+    "tiles": {"tile": True},
 }
-"""Each one's kind of photo, and its options."""
+COMMANDS = FEATURES | {"vote maps": {"votes": True}}
 
 
-def features(images: Path, count: int = 20) -> None:
-    """One client. The features take turns on each photo, and the figures are medians."""
-    files = find_files(images)[:count]
+def kinds(files: list[Path]) -> dict[str, tuple[list[bytes], Choices]]:
+    """Each kind's JPEGs, and the options that all its requests have."""
+    few = [Image.open(file).convert("RGB") for file in files[: len(files) // 4]]
+    person = Image.open(ASTRONAUT).resize((56, 82), box=(18, 0, 324, 448))
+    crowd = Image.fromarray(np.tile(person, (8, 14, 1)))
+    jpeg = partial(encoded, file_format="JPEG", quality=90)
+    return {
+        "usual": ([file.read_bytes() for file in files], {}),
+        "thumbnail": ([jpeg(image.reduce(5)) for image in few], {}),
+        "12 megapixels": ([jpeg(image.resize((4000, 3000))) for image in few], {}),
+        "crowd of 100": ([jpeg(crowd)] * len(few), {"threshold": 0, "classes": "person"}),
+    }
+
+
+def features(images: Path, count: int = 32) -> None:
+    """One client, and medians. Requests are shuffled, as a change of shape costs time."""
     detectors = {name: Detector(name, "cpu") for name in (DEFAULT_MODEL, "coco-uoi")}
     start = time.perf_counter()
     with Server("--device", "cpu") as server:
         print(f"a warm start is ready in {time.perf_counter() - start:.1f} s")
         with Server("--device", "cpu", "--model", "coco-uoi") as other:
-            _stills({DEFAULT_MODEL: server, "coco-uoi": other}, detectors, files)
-        large = _kinds(files[0])["large"]
-        tiled = milliseconds(partial(server.detect, large, tile=True))
-        print(f"tiles of 12 megapixels: {tiled:.0f} ms")
-        video = clip([frame.resize((960, 540)) for frame in panning(files[0], 40, 1)])
-        start = time.perf_counter()
-        *lines, last = server.post("/video/clip", content=video).text.splitlines()
-        assert json.loads(last) == {"done": True}
-        print(f"a 960x540 clip: {len(lines) / (time.perf_counter() - start):.1f} frames/s")
+            servers = {DEFAULT_MODEL: server, "coco-uoi": other}
+            for kind, (photos, common) in kinds(find_files(images)[:count]).items():
+                timers = {
+                    name: partial(_still, servers, detectors, common | own)
+                    for name, own in FEATURES.items()
+                }
+                for name, timer in (("a frame pair", _pair), ("a vote map", _vote_map)):
+                    timers[name] = partial(timer, server, detectors[DEFAULT_MODEL], common)
+                times = np.zeros((len(timers), len(photos), 2))
+                jobs = list(product(enumerate(timers.values()), enumerate(photos)))
+                for (row, timer), (column, photo) in Random(0).sample(jobs, len(jobs)):
+                    times[row, column] = timer(photo)
+                found, added, keeping = np.median([_service(server, common, p) for p in photos], 0)
+                print(f"{kind}: {found:.0f} detections. The service adds {added:.1f} ms,", end=" ")
+                print(f"and keeping votes {keeping:.1%}")
+                _report(dict(zip(timers, times, strict=True)))
         memory = psutil.Process(server.process.pid).memory_info().rss
         print(f"the server then holds {memory / 1e9:.2f} GB")
-    _commands(find_files(images)[: 4 * count])
 
 
-def _kinds(file: Path) -> dict[str, bytes]:
-    image = Image.open(file).convert("RGB")
-    large = image.resize((image.width * 25 // 4, image.height * 25 // 4))
-    made = {"large": large, "thumbnail": image.reduce(5)}
-    return {"usual": file.read_bytes()} | {
-        k: encoded(v, "JPEG", quality=90) for k, v in made.items()
-    }
+def _timed(http: Callable[[], Response], python: Callable[[], object]) -> Pair:
+    return milliseconds(lambda: http().raise_for_status()), milliseconds(python)
 
 
-def _stills(servers: dict[str, Server], detectors: dict[str, Detector], files: list[Path]) -> None:
-    times, added = defaultdict(list), defaultdict(list)
-    server, detector = servers[DEFAULT_MODEL], detectors[DEFAULT_MODEL]
-    for file in files:
-        photos = _kinds(file)
-        before, after = (encoded(frame, "JPEG") for frame in panning(file, 2))
-        for model in servers:  # the first pass of a shape costs more, whichever feature makes it
-            url = servers[model].detect(file, threshold=0).json()["detections"][0]["votes_url"]
-            result = detectors[model](file, threshold=0)
-            if model == DEFAULT_MODEL:
-                pair = {"reference": after, "auxiliary": before}
-                others = {
-                    "a vote map": (partial(server.get, url), partial(result.vote_map, 0)),
-                    "a frame pair": (
-                        partial(server.post, "/video", files=pair),
-                        partial(detector, after, [before]),
-                    ),
-                }
-        actions = {}
-        for name, (kind, options) in FEATURES.items():
-            model = (options := dict(options)).pop("model", DEFAULT_MODEL)
-            ways = servers[model].detect, detectors[model]
-            actions[name] = [partial(way, photos[kind], **options) for way in ways]
-        for name, ways in (actions | others).items():
-            times[name].append([milliseconds(way) for way in ways])
-        for kind in ("usual", "large"):
-            start = time.perf_counter()
-            infer = server.detect(photos[kind]).json()["timing_ms"]["infer"]
-            added[kind].append(1000 * (time.perf_counter() - start) - infer)
+def _still(
+    servers: dict[str, Server], detectors: dict[str, Detector], options: Choices, photo: bytes
+) -> Pair:
+    model = (options := dict(options)).pop("model", DEFAULT_MODEL)
+    return _timed(
+        *(partial(way, photo, **options) for way in (servers[model].detect, detectors[model]))
+    )
+
+
+def _pair(server: Server, detector: Detector, options: Choices, photo: bytes) -> Pair:
+    before, after = (encoded(frame, "JPEG") for frame in panning(BytesIO(photo), 2))
+    files = {"reference": after, "auxiliary": before}
+    return _timed(
+        partial(server.post, "/video", params=options, files=files),
+        partial(detector, after, [before], **options),
+    )
+
+
+def _vote_map(server: Server, detector: Detector, options: Choices, photo: bytes) -> Pair:
+    options = options | {"threshold": 0}
+    url = server.detect(photo, **options).json()["detections"][0]["votes_url"]
+    return _timed(partial(server.get, url), partial(detector(photo, **options).vote_map, 0))
+
+
+def _service(server: Server, options: Choices, photo: bytes) -> tuple[int, float, float]:
+    """The detections, the client's wait beyond the engine's time, and the votes' share of it."""
+
+    def request(*, explain: bool) -> tuple[int, float, float]:
+        start = time.perf_counter()
+        reply = server.detect(photo, explain=explain, **options).json()
+        waited, engine = 1000 * (time.perf_counter() - start), reply["timing_ms"]["infer"]
+        return len(reply["detections"]), waited - engine, waited
+
+    (found, added, waited), (_, without, _) = request(explain=True), request(explain=False)
+    return found, added, (added - without) / waited  # the engine does the same for both
+
+
+def _report(times: dict[str, np.ndarray]) -> None:
     for name, own in times.items():
         (http, python), ratios = np.median(own, 0), np.median(np.divide(own, times["boxes"]), 0)
-        print(f"{name:<22}HTTP {http:4.0f} ms {ratios[0]:5.2f}x", end="  ")
-        print(f"Python {python:4.0f} ms {ratios[1]:5.2f}x")
-    for kind, own in added.items():
-        print(f"the service adds {np.median(own):.1f} ms to the engine for a {kind} photo")
+        print(f"  {name:<18}HTTP {http:4.0f} ms {ratios[0]:5.2f}x", end="  ")
+        print(f"Python {python:4.0f} ms {ratios[1]:5.2f}x", flush=True)
 
 
-def _commands(files: list[Path]) -> None:
-    with TemporaryDirectory() as scratch:
-        (folder := Path(scratch) / "photos").mkdir()
-        for file in files:
-            shutil.copy(file, folder)
-        for number, (name, source) in enumerate(
-            (("one photo", files[0]), (f"{len(files)} photos", folder))
-        ):
-            start = time.perf_counter()
-            houghnet("predict", source, "--out", f"{scratch}/{number}").check_returncode()
-            print(f"houghnet predict, {name}: {time.perf_counter() - start:.1f} s")
-    print(f"houghnet --help: {milliseconds(partial(houghnet, '--help')):.0f} ms")
+def folders(images: Path, count: int = 48) -> None:
+    """`houghnet predict` on a folder, drawing included. Starting up is timed apart."""
+    helps = [milliseconds(partial(houghnet, "--help")) for _ in range(5)]
+    print(f"--help: {np.median(helps):.0f} ms")
+    for kind, (photos, common) in kinds(find_files(images)[:count]).items():
+        with TemporaryDirectory() as scratch:
+            (folder := Path(scratch) / "photos").mkdir()
+            for number, photo in enumerate(photos):
+                (folder / f"{number}.jpg").write_bytes(photo)
+            for name, own in COMMANDS.items():
+                run = partial(_predict, folder, Path(scratch) / name, common | own)
+                whole, start = milliseconds(run), milliseconds(run)  # nothing is left to resume
+                each = (whole - start) / len(photos)
+                print(f"{kind:<15}{name:<18}{each:5.0f} ms a photo, after {start:.0f}", flush=True)
+
+
+def _predict(folder: Path, out: Path, options: Choices) -> None:
+    flags = [f"--{name}" if own is True else f"--{name}={own}" for name, own in options.items()]
+    houghnet("predict", folder, "--out", out, "--device", "cpu", *flags).check_returncode()

@@ -13,8 +13,11 @@ Found = Mapping[int, Sequence[Detection]]
 DRAWS = 500
 
 
-def resampled_ap(data: Dataset, found: Found, task: Task = "boxes") -> np.ndarray:
-    """AP in percent on the images as they are, then on each of DRAWS fixed resamplings of them."""
+def resampled_ap(data: Dataset, found: Found, task: Task = "boxes", least: int = 1) -> np.ndarray:
+    """AP in percent on the images as they are, then on each of DRAWS fixed resamplings of them.
+
+    It is the mean over the classes with at `least` so many objects.
+    """
     evaluation = match(data, found, task)
     count = len(evaluation.params.imgIds)
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), DRAWS)
@@ -22,7 +25,7 @@ def resampled_ap(data: Dataset, found: Found, task: Task = "boxes") -> np.ndarra
     for start in range(0, len(evaluation.evalImgs), count * len(evaluation.params.areaRng)):
         own = [(i, e) for i, e in enumerate(evaluation.evalImgs[start : start + count]) if e]
         objects = weights[:, [i for i, _ in own]] @ [(e["gtIgnore"] == 0).sum() for _, e in own]
-        if not own or not objects[0]:
+        if not own or objects[0] < least:
             continue
         order = np.argsort(-np.concatenate([e["dtScores"] for _, e in own]), kind="stable")
         images = np.concatenate([np.full(len(e["dtScores"]), i) for i, e in own])[order]

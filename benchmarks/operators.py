@@ -49,22 +49,37 @@ class _Function(Graph):
         return self.function(x)
 
 
+class _MapFunction(_Function):
+    """Of any size, as in a bundle, so that nothing is worked out in advance."""
+
+    axes: ClassVar = {"x": {2: "h", 3: "w"}}
+
+
 def exported(
     function: Callable[[Tensor], Tensor], owner: nn.Module, x: Tensor
 ) -> Callable[[], object]:
     """As the CPU runtime runs it, and checked against PyTorch."""
     with TemporaryDirectory() as folder:
         file = Path(folder) / "graph.onnx"
-        onnx.save(to_onnx(_Function(function, owner).eval(), {"x": x}, ["y"]), file)
+        graph = (_MapFunction if x.dim() == 4 else _Function)(function, owner)
+        onnx.save(to_onnx(graph.eval(), {"x": x}, ["y"]), file)
         run = partial(CpuSession(openvino.Core(), file, cpu_count(), 1), {"x": x.numpy()})
     np.testing.assert_allclose(run()["y"], function(x), atol=1e-2)
     return run
 
 
 def race(actions: Actions, rounds: int) -> dict[str, float]:
-    """Median milliseconds. The actions take turns, after one round of warming up."""
-    times = [[milliseconds(action) for action in actions.values()] for _ in range(rounds + 1)]
-    return dict(zip(actions, np.median(times[1:], axis=0).tolist(), strict=True))
+    """Median milliseconds. The actions take turns, and each runs twice in its turn.
+
+    The first run is not timed: it shares the cores with the last action's spinning threads.
+    """
+
+    def turn(action: Callable[[], object]) -> float:
+        action()
+        return milliseconds(action)
+
+    times = [[turn(action) for action in actions.values()] for _ in range(rounds)]
+    return dict(zip(actions, np.median(times, axis=0).tolist(), strict=True))
 
 
 def as_in_the_paper(voting: Voting) -> Callable[[Tensor], Tensor]:
@@ -78,7 +93,7 @@ def as_in_the_paper(voting: Voting) -> Callable[[Tensor], Tensor]:
 
 
 @torch.no_grad()
-def voting(rounds: int = 5) -> None:
+def voting(rounds: int = 7) -> None:
     """Evidence and voting at 128x128 with 64 channels, and the scalable head's at two sizes."""
     hidden = torch.rand(1, 64, 128, 128)
     for name, field in (("Light", LIGHT), ("Base", BASE)):

@@ -84,9 +84,12 @@ def _compare_accuracy(labels: Path, our_url: str, peer_url: str) -> None:
         rows = zip(reply["labels"], reply["scores"], reply["boxes"], strict=True)
         return [Detection(id="", label="", class_id=c, score=s, box=box) for c, s, box in rows]
 
-    data, aps = load(labels), []
+    data, found = load(labels), []
     for url, parse in ((f"{our_url}/detect?threshold=0", ours), (f"{peer_url}/detect", theirs)):
         replies, _ = post_all([(url, sample.path.read_bytes()) for sample in data.samples], 4)
         pairs = zip(data.samples, replies, strict=True)
-        aps.append(resampled_ap(data, {s.id: parse(json.loads(reply.body)) for s, reply in pairs}))
-    print(f"box AP {aps[0][0]:.2f}, and the peer's {aps[1][0]:.2f}: {gain(*aps)}")
+        found.append({sample.id: parse(json.loads(reply.body)) for sample, reply in pairs})
+    for least in (1, 10):  # a class with one object weighs as much as one with a thousand
+        aps = [resampled_ap(data, own, least=least) for own in found]
+        print(f"classes with {least} or more objects: box AP {aps[0][0]:.2f},", end=" ")
+        print(f"and the peer's {aps[1][0]:.2f}: {gain(*aps)}")
