@@ -15,7 +15,7 @@ from houghnet.training.recipe import SIZES, STAGES, Recipe
 Choices = dict[str, Any]
 
 # The budgets, in images. Together they take minutes on two cores.
-VIEWS, SEEN = 450, 1400
+VIEWS, SEEN = 900, 1400
 SEEN_WHOLE = 2400
 EVERY_EPOCH = 1000
 """As a number of views: a new one for each epoch."""
