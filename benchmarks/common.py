@@ -1,6 +1,7 @@
 """Data and clients that several benchmarks use."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -30,6 +31,13 @@ def load(path: Path) -> Dataset:
     data = read_for_evaluation(path, audit := Audit())
     audit.raise_errors()
     return data
+
+
+def reported(run: Path) -> dict[str, str]:
+    """Each task's AP and AP50, from a training run's report."""
+    figures = json.loads((run / "report" / "metrics.json").read_text())
+    del figures["warnings"]
+    return {task: f"AP {own['ap']:.3f} AP50 {own['ap50']:.3f}" for task, own in figures.items()}
 
 
 def post_all(requests: Sequence[tuple[str, bytes]], clients: int) -> tuple[list[Answer], float]:

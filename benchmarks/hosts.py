@@ -1,10 +1,10 @@
 """The poster's hosts, reduced until two cores can train them, with UoI and without."""
 
-import json
 from pathlib import Path
 
 import tomli_w
 
+from benchmarks.common import reported
 from houghnet.training.recipe import read_choices
 from tests.servers import Server
 from tests.support import ASTRONAUT, houghnet
@@ -26,15 +26,11 @@ def hosts(data: Path, out: Path, recipes: str = RECIPES, size: int = 256, epochs
         for method in ("uoi", "classic") if recipe.endswith("uoi") else ("classic",):
             run = out / f"{recipe.removesuffix('-uoi')}-{method}"
             (file := run.with_suffix(".toml")).write_text(reduced(recipe, method, size, epochs))
-            if not (report := run / "report" / "metrics.json").exists():
+            if not (run / "report" / "metrics.json").exists():
                 done = houghnet("train", "--data", data, "--out", run, "--recipe", file)
                 assert done.returncode == 0, done.stderr
-            figures = json.loads(report.read_text())
-            del figures["warnings"]
+            figures = reported(run)
             with Server("--model", run) as server:
                 reply = server.detect(ASTRONAUT, tasks=",".join(figures), threshold=0)
             assert reply.raise_for_status().json()["detections"]
-            aps = (
-                f"{task} AP {own['ap']:.3f} AP50 {own['ap50']:.3f}" for task, own in figures.items()
-            )
-            print(f"{run.name:<28}", *aps, flush=True)
+            print(f"{run.name:<28}", *map(" ".join, figures.items()), flush=True)

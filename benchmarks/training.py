@@ -1,6 +1,5 @@
 """Fine-tuning as users run it: the whole command, and one step of each stage."""
 
-import json
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from tensorboardX.proto.event_pb2 import Event
 
-from benchmarks.common import milliseconds
+from benchmarks.common import milliseconds, reported
 from tests.support import houghnet
 
 
@@ -28,10 +27,8 @@ def training(data: Path, recipe: str | None = None) -> None:
                     times.setdefault(event.step, event.wall_time)
             step = 1000 * np.median(np.diff(sorted(times.values())))
             print(f"{stage}: {max(times)} steps of {step:.0f} ms")
-        figures = json.loads((run / "report" / "metrics.json").read_text())
-    del figures["warnings"]
-    for task, own in figures.items():
-        print(f"{task}: AP {own['ap']:.3f}, AP50 {own['ap50']:.3f}")
+        for task, figures in reported(run).items():
+            print(f"{task}: {figures}")
 
 
 def _events(log: Path) -> Iterator[Event]:
