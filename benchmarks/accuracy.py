@@ -7,13 +7,13 @@ import numpy as np
 from benchmarks.common import load
 from benchmarks.intervals import gain, resampled_ap
 from houghnet.inference import Detector
-from houghnet.inference.geometry import iou
-from houghnet.inference.looks import Look, sigmoid
+from houghnet.inference.forward_pass import ForwardPass, sigmoid
 from houghnet.inference.options import Options
-from houghnet.inference.overlap import overlapped
+from houghnet.inference.preprocess.geometry import iou
 from houghnet.inference.replies import Detection
+from houghnet.inference.threads import threaded_map
 from houghnet.inference.trace import Trace
-from houghnet.models.names import DEFAULT_MODEL, Precision
+from houghnet.models.spec.names import DEFAULT_MODEL, Precision
 from houghnet.training.data.dataset import Sample
 
 CONFIDENT = 0.5
@@ -25,12 +25,12 @@ def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int
     options, sums = Options(threshold=0), {True: [], False: []}
 
     def variants(sample: Sample) -> dict[str, list[Detection]]:
-        frame = detector.observe(detector.read(sample.path, options, Trace()), options, Trace())
+        frame = detector.forward(detector.read(sample.path, options, Trace()), options, Trace())
         found, decoder = (
             {},
             _decoder(frame.look) if "fusion" in detector.card.architecture.parts else None,
         )
-        result = detector.conclude(frame, [], options, Trace())
+        result = detector.postprocess(frame, [], options, Trace())
         assert result.explanation
         targets = [result.explanation.target(n) for n in range(len(result.detections))]
         for target, right, own in zip(
@@ -48,7 +48,7 @@ def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int
             found["decoder alone"] = decoder
         return found
 
-    outcomes = list(overlapped(variants, dataset.samples, detector.runtime.capacity))
+    outcomes = list(threaded_map(variants, dataset.samples, detector.runtime.capacity))
     ids = [sample.id for sample in dataset.samples]
     aps = {
         k: resampled_ap(dataset, dict(zip(ids, (o[k] for o in outcomes), strict=True)))
@@ -67,7 +67,7 @@ def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int
         print(f"{len(own)} confident detections, {name}: median sum of votes {np.median(own):.2f}")
 
 
-def _decoder(look: Look) -> list[Detection]:
+def _decoder(look: ForwardPass) -> list[Detection]:
     """DETR's own decoding: each query's best class."""
     logits = look.outputs["query_logits"][0]
     chances = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))[:, :-1]

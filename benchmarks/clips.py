@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.common import milliseconds
 from houghnet.inference import Detector, Stream
-from houghnet.inference.clips import Clip
+from houghnet.inference.video.clips import Clip
 from tests.servers import Server
 from tests.support import houghnet
 

@@ -8,12 +8,12 @@ from typer import Exit
 
 from benchmarks.common import load
 from houghnet.inference import Detector
-from houghnet.inference.geometry import iou
-from houghnet.inference.overlap import overlapped
+from houghnet.inference.preprocess.geometry import iou
 from houghnet.inference.replies import Detection
+from houghnet.inference.threads import threaded_map
 from houghnet.models.errors import ModelError
-from houghnet.models.names import DEFAULT_MODEL, Device, Precision
-from houghnet.training.evaluation import evaluate
+from houghnet.models.spec.names import DEFAULT_MODEL, Device, Precision
+from houghnet.training.evaluation.evaluate import evaluate
 from tests.support import ASTRONAUT, CAT, COFFEE
 
 CASES: list[tuple[Device, Precision]] = [
@@ -50,7 +50,7 @@ def devices(data: Path | None = None, model: str = DEFAULT_MODEL) -> None:
             photos * (8 * detector.runtime.capacity // len(photos) + 1),
             time.perf_counter(),
         )
-        rate = len(list(overlapped(detector, work, 2 * detector.runtime.capacity))) / (
+        rate = len(list(threaded_map(detector, work, 2 * detector.runtime.capacity))) / (
             time.perf_counter() - start
         )
         ap = (

@@ -17,8 +17,8 @@ from PIL import Image
 
 from benchmarks.common import milliseconds
 from houghnet.inference import Detector
-from houghnet.inference.images import find_files
-from houghnet.models.names import DEFAULT_MODEL
+from houghnet.inference.preprocess.images import find_files
+from houghnet.models.spec.names import DEFAULT_MODEL
 from tests.servers import Server
 from tests.support import ASTRONAUT, encoded, houghnet, panning
 

@@ -1,7 +1,7 @@
 """`houghnet serve`, with an engine that answers each shape as it did the first time, at once."""
 
 from houghnet.cli.main import main
-from houghnet.inference.cpu import CpuSession
+from houghnet.inference.runtime.cpu import CpuSession
 
 _infer, _answers = CpuSession.__call__, {}
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from houghnet.inference.replies import Detection
-from houghnet.models.names import Task
+from houghnet.models.spec.names import Task
 from houghnet.training.data.dataset import Dataset
-from houghnet.training.metrics import match
+from houghnet.training.evaluation.metrics import match
 
 Found = Mapping[int, Sequence[Detection]]
 DRAWS = 500

@@ -20,15 +20,15 @@ from houghnet.export.graphs import Graph
 from houghnet.export.presets import presets
 from houghnet.export.tracing import to_onnx
 from houghnet.inference import Detector
-from houghnet.inference.cpu import CpuSession, openvino
-from houghnet.inference.images import read
-from houghnet.models.architectures import Merging
+from houghnet.inference.preprocess.images import read
+from houghnet.inference.runtime.cpu import CpuSession, openvino
 from houghnet.models.backbones.deformable import DeformableConv
-from houghnet.models.boxes import around, take
 from houghnet.models.checkpoint import save_checkpoint
-from houghnet.models.paper import PaperNet
-from houghnet.models.peaks import DETECTIONS, find_peaks
-from houghnet.models.presence import PresenceHead
+from houghnet.models.families.houghnet import HoughNet
+from houghnet.models.heads.presence import PresenceHead
+from houghnet.models.ops.boxes import around, take
+from houghnet.models.ops.decoding import DETECTIONS, find_peaks
+from houghnet.models.spec.architectures import UoiConfig
 from houghnet.models.uoi import Proposals, group, union
 from houghnet.models.vote_field import BASE, LIGHT
 from houghnet.models.voting import Voting
@@ -127,14 +127,14 @@ def grouping(count: int = 1000, rounds: int = 20) -> None:
     boxes, scores = around(400 * centres, 60 + 60 * sizes), torch.linspace(1, 0.01, count)[None]
     packed = torch.cat([scores[..., None], boxes, boxes + 4 * moves.repeat(1, 1, 2)], dim=-1)
 
-    def unite(plan: Merging, x: Tensor) -> Tensor:
+    def unite(plan: UoiConfig, x: Tensor) -> Tensor:
         proposals = Proposals(x[..., 1:5], x[..., 5:], x[..., 0], (x[..., 1].abs() % 3).long())
         members = group(plan, proposals, DETECTIONS).members
         return union(take(proposals.regressed, members.flatten(1)).unflatten(1, (DETECTIONS, -1)))
 
     actions: Actions = {"request": partial(Detector("coco-uoi", "cpu"), COFFEE)}
     for name in ("cluster", "greedy", "soft"):
-        actions[name] = exported(partial(unite, Merging(grouping=name)), nn.Module(), packed)
+        actions[name] = exported(partial(unite, UoiConfig(grouping=name)), nn.Module(), packed)
     times = race(actions, rounds)
     for name, ms in times.items():
         print(f"{name:<10}{ms:6.1f} ms {ms / times['request']:6.1%}")
@@ -149,7 +149,7 @@ def paper(images: Path, rounds: int = 3) -> None:
     pixels = np.resize(read(COFFEE).pixels, (500, 500, 3))
     for name, preset in (("Light", "ctdet_coco_resdcn101_light"), ("Base", "ctdet_coco_resdcn101")):
         torch.manual_seed(0)
-        network = PaperNet(presets()[preset].card.model_copy(update={"sizes": (512,), "size": 512}))
+        network = HoughNet(presets()[preset].card.model_copy(update={"sizes": (512,), "size": 512}))
         nn.init.normal_(network.eval().last.presence.voting.evidence.weight, std=0.1)
         actions: Actions = {}
         with TemporaryDirectory() as scratch:
@@ -165,7 +165,7 @@ def paper(images: Path, rounds: int = 3) -> None:
         print(name, *(f"{k} {ms:.0f} ms ({times['eager'] / ms:.1f}x)" for k, ms in times.items()))
 
 
-def _eager(network: PaperNet) -> Callable[[Tensor], object]:
+def _eager(network: HoughNet) -> Callable[[Tensor], object]:
     """With torchvision's deformable convolution, as the authors' would be."""
 
     def deform(layer: DeformableConv, x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.common import post_all
-from houghnet.inference.images import find_files, upright_size
+from houghnet.inference.preprocess.images import find_files, upright_size
 from tests.servers import Server
 
 

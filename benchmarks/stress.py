@@ -13,7 +13,7 @@ import psutil
 from PIL import Image
 
 from benchmarks.common import post_all
-from houghnet.inference.images import find_files
+from houghnet.inference.preprocess.images import find_files
 from tests.servers import Server
 from tests.support import clip, encoded, panning
 

@@ -14,7 +14,7 @@ from typer import Option
 
 from benchmarks.common import load, post_all
 from benchmarks.intervals import gain, resampled_ap
-from houghnet.inference.images import find_files
+from houghnet.inference.preprocess.images import find_files
 from houghnet.inference.replies import Detection
 from tests.servers import Server, answers, free_port, wait_for
 

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from benchmarks.common import load
 from benchmarks.intervals import gain, resampled_ap
 from houghnet.inference import Detector
-from houghnet.models.card import shipped_names
-from houghnet.training.metrics import score
+from houghnet.models.spec.card import shipped_names
+from houghnet.training.evaluation.metrics import score
 
 
 def tradeoff(data: Path, out: Path = Path("docs/tradeoff.png")) -> None:

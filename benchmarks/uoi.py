@@ -11,39 +11,39 @@ import torch
 from benchmarks.common import load
 from benchmarks.intervals import gain, resampled_ap
 from benchmarks.video import labelled_frames
-from houghnet.inference.geometry import Fit, iou
-from houghnet.inference.looks import Look
-from houghnet.inference.result import describe_finding
-from houghnet.models.architectures import Architecture, Merging
-from houghnet.models.boxes import sizes
+from houghnet.inference.forward_pass import ForwardPass
+from houghnet.inference.preprocess.geometry import Resize, iou
+from houghnet.inference.result import to_detection
+from houghnet.models.backbones.trunk import LEVELS
 from houghnet.models.checkpoint import load_checkpoint
-from houghnet.models.dense import DenseMaps
-from houghnet.models.network import HoughNet
-from houghnet.models.peaks import Detections, drop_duplicates
-from houghnet.models.trunk import LEVELS
+from houghnet.models.families.detr import DetrNet
+from houghnet.models.heads.dense import DenseMaps
+from houghnet.models.ops.boxes import sizes
+from houghnet.models.ops.decoding import Detections, fast_nms
+from houghnet.models.spec.architectures import DetrArchitecture, UoiConfig
 from houghnet.models.uoi import weakened
+from houghnet.training.augment.views import View, draw_view
 from houghnet.training.data.dataset import Sample
+from houghnet.training.engine.loop import fit
+from houghnet.training.evaluation.metrics import score
+from houghnet.training.evaluation.validation import detect_all
 from houghnet.training.features import CachedFeatures, LiveFeatures
-from houghnet.training.loop import fit
-from houghnet.training.metrics import score
 from houghnet.training.recipe import Schedule
-from houghnet.training.stages.uoi import UoiStage
-from houghnet.training.validation import detect_all
-from houghnet.training.views import View, draw_view
-from houghnet.training.workshop import make_accelerator
+from houghnet.training.tasks.uoi import UoiStage
+from houghnet.training.trainer import make_accelerator
 
 TRIALS = {
-    "uoi": (Merging(), 0),
-    "classic": (Merging(method="classic"), 0),
-    "uoi, poor proposals": (Merging(), 0.2),
-    "classic, poor proposals": (Merging(method="classic"), 0.2),
-    "uoi, top 1": (Merging(top=1), 0),
-    "uoi, top 10": (Merging(top=10), 0),
+    "uoi": (UoiConfig(), 0),
+    "classic": (UoiConfig(method="classic"), 0),
+    "uoi, poor proposals": (UoiConfig(), 0.2),
+    "classic, poor proposals": (UoiConfig(method="classic"), 0.2),
+    "uoi, top 1": (UoiConfig(top=1), 0),
+    "uoi, top 10": (UoiConfig(top=10), 0),
 }
 """Each one's merging, and how far its proposals' sides are moved, as a share of their size."""
 
 
-class Spoiled(HoughNet):
+class Spoiled(DetrNet):
     spread = 0.0
 
     def propose(self, maps: DenseMaps, count: int) -> Detections:
@@ -68,7 +68,7 @@ def uoi(train: Path, val: Path, cache: Path, images: int = 1000, seeds: str = "0
         for seed in map(int, seeds.split(",")):
             torch.manual_seed(seed)
             network = Spoiled(
-                base.card.model_copy(update={"architecture": Architecture(uoi=merging)})
+                base.card.model_copy(update={"architecture": DetrArchitecture(uoi=merging)})
             )
             network.dense, network.spread = base.dense.to(memory_format=torch.channels_last), spread
             with TemporaryDirectory() as folder:
@@ -82,13 +82,13 @@ def uoi(train: Path, val: Path, cache: Path, images: int = 1000, seeds: str = "0
                     on_epoch=lambda _: None,
                 )
 
-            def detect(view: View, network: HoughNet = network) -> dict[str, torch.Tensor]:
+            def detect(view: View, network: DetrNet = network) -> dict[str, torch.Tensor]:
                 features = source([view])
                 with accelerator.autocast():
                     maps = network.dense(*(features[level] for level in LEVELS))
-                    verdict = network.second_look(features, maps)
-                leaders = weakened(verdict.merged, verdict.leaders)
-                return drop_duplicates(leaders._replace(boxes=verdict.merged.boxes))._asdict()
+                    output = network.run_second_stage(features, maps)
+                leaders = weakened(output.merged, output.leaders)
+                return fast_nms(leaders._replace(boxes=output.merged.boxes))._asdict()
 
             aps.append(
                 100 * score(data, detect_all(base.card, data, detect), "boxes").overall["ap"]
@@ -101,22 +101,24 @@ def crowd(clip: Path, truth: Path, every: int = 5) -> None:
     """coco-uoi on a clip with MOT labels, with the poster's grouping and with ours."""
     network = load_checkpoint("coco-uoi")
     photos, data = labelled_frames(clip, truth, network.card.size, 0, every)
-    ours = network.uoi.merger.plan
+    ours = network.uoi.merger.config
     plans = {
-        "the poster's": Merging(agreement=0),
-        "with agreement": Merging(agreement=ours.agreement),
+        "the poster's": UoiConfig(agreement=0),
+        "with agreement": UoiConfig(agreement=ours.agreement),
         "as shipped": ours,
     }
     found, counts = defaultdict(dict), defaultdict(lambda: np.zeros(4, int))
     for sample in data.samples:
-        fit_ = Fit.plan(sample.width, sample.height, network.card.size)
+        fit_ = Resize.plan(sample.width, sample.height, network.card.size)
         features = network.trunk(torch.from_numpy(fit_.apply(photos[sample.id].pixels))[None])
         maps = network.dense(*(features[level] for level in LEVELS))
-        for name, network.uoi.merger.plan in plans.items():
-            look = Look(fit_, {k: v.numpy() for k, v in network.conclude(features, maps).items()})
+        for name, network.uoi.merger.config in plans.items():
+            look = ForwardPass(
+                fit_, {k: v.numpy() for k, v in network.postprocess(features, maps).items()}
+            )
             people = [finding for finding in look.findings(0) if finding.label == 0]
             limits = sample.width, sample.height
-            found[name][sample.id] = [describe_finding("", f, network.card, limits) for f in people]
+            found[name][sample.id] = [to_detection("", f, network.card, limits) for f in people]
             rows = [f.row for f in people if f.score >= network.card.threshold]
             counts[name] += _mergers(sample, look, rows)
     aps = {name: resampled_ap(data, own) for name, own in found.items()}
@@ -128,7 +130,7 @@ def crowd(clip: Path, truth: Path, every: int = 5) -> None:
     print("as shipped, less the poster's:", gain(aps["as shipped"], aps["the poster's"]))
 
 
-def _mergers(sample: Sample, look: Look, rows: list[int]) -> list[int]:
+def _mergers(sample: Sample, look: ForwardPass, rows: list[int]) -> list[int]:
     people = np.reshape([instance.box for instance in sample.instances], (-1, 4))
     merged = 0
     for row in rows:

@@ -7,13 +7,13 @@ import numpy as np
 
 from benchmarks.intervals import gain, resampled_ap
 from houghnet.inference import Detector
-from houghnet.inference.clips import Clip
-from houghnet.inference.images import Photo
 from houghnet.inference.options import Options
-from houghnet.inference.overlap import overlapped
+from houghnet.inference.preprocess.images import Photo
 from houghnet.inference.replies import Detection
+from houghnet.inference.threads import threaded_map
 from houghnet.inference.trace import Trace
-from houghnet.models.names import DEFAULT_MODEL
+from houghnet.inference.video.clips import Clip
+from houghnet.models.spec.names import DEFAULT_MODEL
 from houghnet.training.data.dataset import Dataset, Instance, Sample
 from houghnet.training.data.mot import PERSON
 
@@ -44,17 +44,17 @@ def video(
     samples = data.samples
 
     def run(sample: Sample) -> dict[tuple[str, bool], list[Detection]]:
-        memory = detector.observe(photos[sample.id - gap], options, Trace()).memory
+        memory = detector.forward(photos[sample.id - gap], options, Trace()).memory
         found = {}
         for condition, pixels in _conditions(photos[sample.id].pixels, sample).items():
-            frame = detector.observe(Photo(pixels, sample.width, sample.height), options, Trace())
+            frame = detector.forward(Photo(pixels, sample.width, sample.height), options, Trace())
             for helped in (True, False):
                 memories = [memory] * (helped and memory.continues(frame.memory))
-                result = detector.conclude(frame, memories, options, Trace())
+                result = detector.postprocess(frame, memories, options, Trace())
                 found[condition, helped] = result.detections
         return found
 
-    outcomes = list(overlapped(run, samples, detector.runtime.capacity))
+    outcomes = list(threaded_map(run, samples, detector.runtime.capacity))
     for condition in ("sharp", "blurred", "partly hidden"):
         alone, helped = (
             resampled_ap(

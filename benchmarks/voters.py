@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from houghnet.inference import Detector, Result
-from houghnet.inference.geometry import iou
-from houghnet.inference.images import find_files, read
-from houghnet.inference.overlap import overlapped
-from houghnet.models.names import DEFAULT_MODEL
+from houghnet.inference.preprocess.geometry import iou
+from houghnet.inference.preprocess.images import find_files, read
+from houghnet.inference.threads import threaded_map
+from houghnet.models.spec.names import DEFAULT_MODEL
 
 CELL = 16
 
@@ -54,7 +54,9 @@ def voters(images: Path, model: str = DEFAULT_MODEL, count: int = 120, top: int 
         return [drop(points), drop(centre + (points - centre) * turn)]
 
     files = find_files(images)[:count]
-    pairs = np.array([pair for pair in overlapped(drops, files, detector.runtime.capacity) if pair])
+    pairs = np.array(
+        [pair for pair in threaded_map(drops, files, detector.runtime.capacity) if pair]
+    )
     differences = pairs[:, 0] - pairs[:, 1]
     means = np.random.default_rng(0).choice(differences, (2000, len(differences))).mean(axis=1)
     low, high = np.quantile(means, [0.025, 0.975])

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from houghnet.cli.shared import DeviceOption, Model, Size, progress
 from houghnet.models.errors import InputError
-from houghnet.models.names import DEFAULT_MODEL
+from houghnet.models.spec.names import DEFAULT_MODEL
 
 
 def analyze(
@@ -23,10 +23,10 @@ def analyze(
     import numpy as np
 
     from houghnet.inference import Detector
-    from houghnet.inference.analysis import givers, votes_between
-    from houghnet.inference.images import find_files
-    from houghnet.inference.overlap import overlapped
-    from houghnet.training.pictures import plot_vote_matrix
+    from houghnet.inference.explain.analysis import givers, votes_between
+    from houghnet.inference.preprocess.images import find_files
+    from houghnet.inference.threads import threaded_map
+    from houghnet.training.evaluation.pictures import plot_vote_matrix
 
     if not (files := find_files(images) if images.is_dir() else []):
         raise InputError(f"{images} is not a folder of images")
@@ -42,7 +42,7 @@ def analyze(
             raise InputError(f"{file}: {error}") from None
 
     with progress() as bars:
-        each = overlapped(count, files, detector.runtime.capacity + 1)
+        each = threaded_map(count, files, detector.runtime.capacity + 1)
         matrix = np.asarray(sum(bars.track(each, len(files), description="Counting votes")))
     if not matrix.any():
         raise InputError(f"{card.name} detects nothing in {images}")

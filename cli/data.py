@@ -22,7 +22,7 @@ def check(
     from rich.table import Table
 
     from houghnet.training.data.check import check
-    from houghnet.training.pictures import contact_sheet, labels_of
+    from houghnet.training.evaluation.pictures import contact_sheet, labels_of
 
     if (source := path or data) is None:
         raise HoughNetError("name a data set: houghnet data check PATH")

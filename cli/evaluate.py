@@ -17,12 +17,12 @@ from houghnet.cli.shared import (
     console,
     progress,
 )
-from houghnet.models.names import DEFAULT_MODEL
+from houghnet.models.spec.names import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from houghnet.inference import Detector
     from houghnet.training.data.dataset import Dataset
-    from houghnet.training.evaluation import Evaluation
+    from houghnet.training.evaluation.evaluate import Evaluation
 
 COLUMNS = {
     "ap": "AP",
@@ -69,13 +69,13 @@ def measure(
     detector: "Detector", data: "Dataset", out: Path | None, **options: Any
 ) -> "Evaluation":
     from houghnet.inference.options import Options
-    from houghnet.training.evaluation import evaluate
+    from houghnet.training.evaluation.evaluate import evaluate
 
     with progress() as bars:
         track = partial(bars.track, total=len(data.samples), description="Evaluating")
         evaluation = evaluate(detector, data, Options.parse(options), track)
     if out:
-        from houghnet.training.report import write_report
+        from houghnet.training.evaluation.report import write_report
 
         write_report(evaluation, out)
     for warning in evaluation.warnings:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from houghnet.cli.shared import console
-from houghnet.models.names import Precision
+from houghnet.models.spec.names import Precision
 
 
 def export(
@@ -21,8 +21,8 @@ def export(
     """Write a bundle: verified ONNX graphs that serve without torch."""
     from houghnet.export.bundling import export
     from houghnet.inference import Detector
-    from houghnet.inference.bundle import ENGINES
-    from houghnet.inference.runtime import choose_device
+    from houghnet.inference.runtime.bundle import ENGINES
+    from houghnet.inference.runtime.devices import choose_device
 
     say = console(stderr=True).print
     if engine == "tensorrt":

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from houghnet.cli.shared import Augment, DeviceOption, Model, PrecisionOption, Size, progress
-from houghnet.models.names import DEFAULT_MODEL
+from houghnet.models.spec.names import DEFAULT_MODEL
 
 
 def predict(
@@ -38,9 +38,15 @@ def predict(
     A generator turns label maps into photos.
     """
     from houghnet.inference import Detector, Translator
-    from houghnet.inference.folders import FAILURES, Prediction, Source, find_sources, translate
     from houghnet.inference.options import Options
-    from houghnet.models.card import Card, find_card
+    from houghnet.inference.predict.folders import (
+        FAILURES,
+        Prediction,
+        Source,
+        find_sources,
+        translate,
+    )
+    from houghnet.models.spec.card import Card, find_card
 
     chosen = {"tasks": tasks, "threshold": threshold, "max_detections": max_detections}
     chosen |= {"classes": classes, "size": size, "tile": tile, "explain": votes}

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from houghnet.models.errors import HoughNetError
-from houghnet.models.names import Device, Precision
+from houghnet.models.spec.names import Device, Precision
 
 
 def serve(
@@ -26,7 +26,7 @@ def serve(
     """
     from pydantic import ValidationError
 
-    from houghnet.models.record import describe
+    from houghnet.models.spec.record import describe
     from houghnet.service.server import serve
     from houghnet.service.settings import Settings
 

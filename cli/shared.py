@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from houghnet.models.names import Device, Precision
+from houghnet.models.spec.names import Device, Precision
 
 if TYPE_CHECKING:
     from rich.console import Console

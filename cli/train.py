@@ -19,19 +19,19 @@ def train(
     """Train on your own data, export the result and score it."""
     from houghnet.export.bundling import export_beside
     from houghnet.inference import Detector
-    from houghnet.training.pictures import plot_curves
+    from houghnet.training.evaluation.pictures import plot_curves
     from houghnet.training.pipeline import train
-    from houghnet.training.workshop import Workshop
+    from houghnet.training.trainer import Trainer
 
     leads = os.environ.get("RANK", "0") == "0"
     with progress(disable=not leads) as bars:
-        shop = Workshop(data, out, recipe, init, bars)
-        train(shop)
+        trainer = Trainer(data, out, recipe, init, bars)
+        train(trainer)
     if not leads:
         return
-    detects = export_beside(out, shop.say).card.tasks
+    detects = export_beside(out, trainer.say).card.tasks
     if detects:
-        show(measure(Detector(out), shop.val, out / "report"))
+        show(measure(Detector(out), trainer.val, out / "report"))
     plot_curves(out / "curves", out / "report" / "curves.png")
     command = "serve" if detects else "predict LABEL_MAPS --out photos"
-    shop.say(f"The report is in {out / 'report'}. Next: houghnet {command} --model {out}")
+    trainer.say(f"The report is in {out / 'report'}. Next: houghnet {command} --model {out}")

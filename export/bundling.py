@@ -10,11 +10,13 @@ import onnx
 import torch
 from safetensors.numpy import load_file, save_file
 
-from houghnet.export.fp16 import halve
+from houghnet.export.fp16 import to_fp16
 from houghnet.export.graphs import AnyGraph, graphs_of
 from houghnet.export.int8 import quantise
 from houghnet.export.tracing import to_onnx
-from houghnet.inference.bundle import (
+from houghnet.inference.preprocess.geometry import Resize
+from houghnet.inference.preprocess.images import decode
+from houghnet.inference.runtime.bundle import (
     BESIDE_CHECKPOINT,
     CALIBRATION,
     MANIFEST,
@@ -25,17 +27,15 @@ from houghnet.inference.bundle import (
     Manifest,
     checkpoint_version,
 )
-from houghnet.inference.geometry import Fit
-from houghnet.inference.images import decode
-from houghnet.inference.reference import MAPS, check_reference
-from houghnet.inference.runtime import choose_device, default_precision, open_runtime
-from houghnet.models.base import Network, Tensors
-from houghnet.models.card import CARD, TRAINING_IMAGES, find_card
+from houghnet.inference.runtime.devices import choose_device, default_precision, open_runtime
+from houghnet.inference.runtime.reference import MAPS, check_reference
 from houghnet.models.checkpoint import load_checkpoint
 from houghnet.models.errors import ModelError
 from houghnet.models.files import file_digest
-from houghnet.models.names import Precision
-from houghnet.models.peaks import Detections
+from houghnet.models.network import Network, Tensors
+from houghnet.models.ops.decoding import Detections
+from houghnet.models.spec.card import CARD, TRAINING_IMAGES, find_card
+from houghnet.models.spec.names import Precision
 
 REFERENCE_PHOTO = Path(__file__).with_name("astronaut.jpg")
 """Eileen Collins, by NASA: public domain."""
@@ -64,7 +64,7 @@ def export(
         draft = Path(scratch)
         examples, reference = _run_checkpoint(graphs)
         if precision == "fp16":
-            halve(network)
+            to_fp16(network)
         for name, graph in graphs.items():
             report(f"Exporting {name}.onnx")
             proto = to_onnx(graph, *examples[name])
@@ -100,15 +100,18 @@ def _run_checkpoint(
     """Each graph's example inputs and output names, and the reference to store."""
     photo = decode(REFERENCE_PHOTO.read_bytes())
     main = next(iter(graphs.values()))
-    size, remembered = min(main.network.card.sizes), main.network.card.architecture.remembered
-    image = torch.from_numpy(Fit.plan(photo.width, photo.height, size).apply(photo.pixels))
+    size, temporal_output = (
+        min(main.network.card.sizes),
+        main.network.card.architecture.temporal_output,
+    )
+    image = torch.from_numpy(Resize.plan(photo.width, photo.height, size).apply(photo.pixels))
     frames = torch.stack([image, image.flip(0), image.flip(0, 1)])
     detected, given = main(frames), {"images": frames[:1]}
     if "boxes" in detected:
         given["kept"] = detected["boxes"][0, :2].contiguous()
         given["kept_cells"] = detected["cells"][0, :2].contiguous()
-    if remembered:
-        given["auxiliary"] = detected[remembered][None, 1:].contiguous()
+    if temporal_output:
+        given["auxiliary"] = detected[temporal_output][None, 1:].contiguous()
     pool = {name: value[:1].contiguous() for name, value in detected.items()} | given
     examples = {}
     reference: Tensors = {}

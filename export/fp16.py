@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from houghnet.models.backbones.backbone import Backbone
-from houghnet.models.trunk import DetrTrunk
+from houghnet.models.backbones.trunk import DetrTrunk
 
 
-def halve(network: nn.Module) -> None:
+def to_fp16(network: nn.Module) -> None:
     """The backbone and the transformer's feed-forward layers, which are most of the work.
 
     Attention, norms, voting, boxes and decoding stay float32: they hold coordinates, areas and

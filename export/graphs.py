@@ -8,12 +8,12 @@ from typing import ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
-from houghnet.models.base import Network, Tensors
-from houghnet.models.boxes import cell_centres
-from houghnet.models.cuboids import depth_of, direction_of
-from houghnet.models.hosts.network import HostNet
-from houghnet.models.network import HoughNet
-from houghnet.models.paper import STRIDE, PaperNet
+from houghnet.models.families.detr import DetrNet
+from houghnet.models.families.houghnet import STRIDE, HoughNet
+from houghnet.models.families.uoi_hosts.network import HostNet
+from houghnet.models.heads.cuboids import depth_of, direction_of
+from houghnet.models.network import Network, Tensors
+from houghnet.models.ops.boxes import cell_centres
 
 Net = TypeVar("Net", bound=Network)
 KEPT = {"kept": {0: "count"}, "kept_cells": {0: "count"}}
@@ -35,7 +35,7 @@ class MainGraph(Graph[Network]):
         return self.network(images)
 
 
-class TemporalGraph(Graph[HoughNet]):
+class TemporalGraph(Graph[DetrNet]):
     """Decodes one image again, with votes from the `hidden` of one or two other frames."""
 
     axes: ClassVar = {
@@ -64,7 +64,7 @@ class TemporalGraph(Graph[HoughNet]):
         return outputs | {"motion": motion, "presence": self.network.presence(votes)}
 
 
-class InstanceGraph(Graph[HoughNet]):
+class InstanceGraph(Graph[DetrNet]):
     axes: ClassVar = {
         "stride8": {2: "4*h", 3: "4*w"},
         "stride16": {2: "2*h", 3: "2*w"},
@@ -88,7 +88,7 @@ class KeypointGraph(InstanceGraph):
         return outputs | {"hidden": maps.hidden, "frames": maps.frames}
 
 
-class PaperTemporalGraph(Graph[PaperNet]):
+class PaperTemporalGraph(Graph[HoughNet]):
     axes: ClassVar = {
         "features": {2: "8*h", 3: "8*w"},
         "auxiliary": {1: "frames", 3: "8*h", 4: "8*w"},
@@ -102,7 +102,7 @@ class PaperTemporalGraph(Graph[PaperNet]):
         return self.network.revote(features, auxiliary, dense_votes, dense_boxes)
 
 
-class PaperInstanceGraph(Graph[PaperNet]):
+class PaperInstanceGraph(Graph[HoughNet]):
     axes: ClassVar = {"features": {2: "8*h", 3: "8*w"}} | KEPT
 
 
@@ -113,15 +113,15 @@ class PaperMaskGraph(PaperInstanceGraph):
 
 class PaperKeypointGraph(PaperInstanceGraph):
     def forward(self, features: Tensor, kept: Tensor, kept_cells: Tensor) -> Tensors:
-        joints, tally = self.network.last.poses(features, kept, kept_cells)
-        if tally.hidden is None:
+        joints, presence = self.network.last.poses(features, kept, kept_cells)
+        if presence.hidden is None:
             return joints._asdict()
         corners = cell_centres(features, STRIDE)
         frames = (corners[[0, -1]].flatten() + corners.new_tensor([-2, -2, 2, 2]))[None]
-        return joints._asdict() | {"hidden": tally.hidden, "frames": frames}
+        return joints._asdict() | {"hidden": presence.hidden, "frames": frames}
 
 
-class CuboidGraph(Graph[PaperNet]):
+class CuboidGraph(Graph[HoughNet]):
     """`depth` is in metres for each input pixel of the camera's focal length."""
 
     axes: ClassVar = {"features": {2: "8*h", 3: "8*w"}, "kept_cells": KEPT["kept_cells"]}
@@ -129,7 +129,7 @@ class CuboidGraph(Graph[PaperNet]):
     def forward(self, features: Tensor, kept_cells: Tensor) -> Tensors:
         heads = self.network.last
         dep, dim, rot = (heads.at(name, features, [kept_cells]) for name in ("dep", "dim", "rot"))
-        depth = depth_of(dep) / self.network.plan.focal
+        depth = depth_of(dep) / self.network.config.focal
         return {"depth": depth, "dimensions": dim, "direction": direction_of(rot)}
 
 
@@ -157,7 +157,7 @@ KINDS: dict[str, dict[str, type]] = {
 
 def graphs_of(network: Network) -> dict[str, AnyGraph]:
     """The main one first."""
-    plan = network.card.architecture
-    kinds: dict[str, type] = {"detect" if plan.tasks else "generate": MainGraph}
-    kinds |= {name: kind for name, kind in KINDS[plan.family].items() if getattr(plan, name)}
+    config = network.card.architecture
+    kinds: dict[str, type] = {"detect" if config.tasks else "generate": MainGraph}
+    kinds |= {name: kind for name, kind in KINDS[config.family].items() if getattr(config, name)}
     return {name: kind(network).eval() for name, kind in kinds.items()}

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from houghnet.export.presets import Preset
-from houghnet.models.architectures import PaperArchitecture
 from houghnet.models.backbones.backbone import HOURGLASS
-from houghnet.models.base import Tensors
 from houghnet.models.errors import ModelError
-from houghnet.models.paper import UNITS, Heads, PaperNet
-from houghnet.models.presence import PresenceHead
+from houghnet.models.families.houghnet import UNITS, Heads, HoughNet
+from houghnet.models.heads.presence import PresenceHead
+from houghnet.models.network import Tensors
+from houghnet.models.spec.architectures import PaperArchitecture
 from houghnet.models.vote_field import TEMPORAL
 
 KERNEL = re.compile(r"(\w+\.)?deconv_filters\.0\.weight")
@@ -50,41 +50,41 @@ class _Source:
 
 
 @torch.no_grad()
-def convert(file: Path, preset: Preset) -> PaperNet:
+def convert(file: Path, preset: Preset) -> HoughNet:
     card, source = preset.card, _Source(file, preset.card.name)
     assert isinstance(card.architecture, PaperArchitecture)
-    plan = _with_stored_field(card.architecture, source)
-    network = PaperNet(card.model_copy(update={"architecture": plan})).eval()
+    config = _with_stored_field(card.architecture, source)
+    network = HoughNet(card.model_copy(update={"architecture": config})).eval()
     for key, ours in network.backbone.state_dict().items():
         if not WITHOUT_EFFECT.fullmatch(key):
-            ours.copy_(source.take(_backbone_key(key, plan), *ours.shape))
+            ours.copy_(source.take(_backbone_key(key, config), *ours.shape))
     for stack, heads in enumerate(network.heads):
         assert isinstance(heads, Heads)
-        layers = (f"{stack}.0.conv", f"{stack}.1") if plan.backbone == HOURGLASS else ("0", "2")
+        layers = (f"{stack}.0.conv", f"{stack}.1") if config.backbone == HOURGLASS else ("0", "2")
         _fill_heads(heads, source, layers, preset.class_major)
     if source.left:
         raise source.mismatch(f"{next(iter(source.left))} has no place in the model")
     return network
 
 
-def _with_stored_field(plan: PaperArchitecture, source: _Source) -> PaperArchitecture:
+def _with_stored_field(config: PaperArchitecture, source: _Source) -> PaperArchitecture:
     """A stored kernel knows better than the preset whether the field is shifted."""
     for key in list(filter(KERNEL.fullmatch, source.left)):
         stored = source.left.pop(key).unique(dim=0).squeeze(1).numpy()
         for shift in (0, 1):
-            field = plan.field.model_copy(update={"shift": shift})
-            own = np.concatenate([field.kernels(), *[TEMPORAL.kernels()] * plan.temporal])
+            field = config.field.model_copy(update={"shift": shift})
+            own = np.concatenate([field.kernels(), *[TEMPORAL.kernels()] * config.temporal])
             own = np.unique(own, axis=0)
             if own.shape == stored.shape and np.allclose(own, stored, rtol=1e-3):
-                plan = plan.model_copy(update={"field": field})
+                config = config.model_copy(update={"field": field})
                 break
         else:
             raise source.mismatch(f"{key} is another vote field")
-    return plan
+    return config
 
 
-def _backbone_key(key: str, plan: PaperArchitecture) -> str:
-    body = "base." if plan.backbone == "dla34" else ""
+def _backbone_key(key: str, config: PaperArchitecture) -> str:
+    body = "base." if config.backbone == "dla34" else ""
     for ours, theirs in (("body.", body), ("neck.layers.", "deconv_layers."), ("neck.", "")):
         if key.startswith(ours):
             return theirs + key.removeprefix(ours)

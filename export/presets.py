@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from houghnet.models.architectures import PaperArchitecture
-from houghnet.models.card import Card, Category, find_card
-from houghnet.models.names import DEFAULT_MODEL
+from houghnet.models.spec.architectures import PaperArchitecture
+from houghnet.models.spec.card import Card, Category, find_card
+from houghnet.models.spec.names import DEFAULT_MODEL
 from houghnet.models.vote_field import BASE
 
 COCO_COLOURS = {
@@ -60,9 +60,9 @@ def presets() -> dict[str, Preset]:
         "threshold": 0.3,
     }
     every = {}
-    for name, (plan, own) in table.items():
-        colours = {} if plan is kitti else COCO_COLOURS  # KITTI's are ImageNet's, though on BGR
-        architecture = PaperArchitecture.model_validate(plan | colours | {"bgr": True})
+    for name, (config, own) in table.items():
+        colours = {} if config is kitti else COCO_COLOURS  # KITTI's are ImageNet's, though on BGR
+        architecture = PaperArchitecture.model_validate(config | colours | {"bgr": True})
         card = Card.model_validate(usual | own | {"name": name, "architecture": architecture})
         every[name] = Preset(card, class_major=name.startswith("ctseg"))
     return every | {"ctdet_coco_hg104": every["ctdet_coco_hg104_scratch"]}

@@ -8,7 +8,7 @@ import torch
 from torch.export import Dim
 
 from houghnet.export.graphs import AnyGraph
-from houghnet.models.base import Tensors
+from houghnet.models.network import Tensors
 
 OPSET = 18
 

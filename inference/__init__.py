@@ -2,7 +2,7 @@
 
 from houghnet.inference.detector import Detector
 from houghnet.inference.result import Result
-from houghnet.inference.streams import Stream
 from houghnet.inference.translator import Translator
+from houghnet.inference.video.streams import Stream
 
 __all__ = ["Detector", "Result", "Stream", "Translator"]

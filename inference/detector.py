@@ -9,24 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from houghnet.inference.augmenting import average_mirrored, other_scales, soft_nms
-from houghnet.inference.batching import Batcher
-from houghnet.inference.bundle import open_bundle
-from houghnet.inference.explanation import EXPLAINING, explain
-from houghnet.inference.geometry import Fit, Floats
-from houghnet.inference.images import ImageLike, Photo, Pixels, read
-from houghnet.inference.looks import Finding, Look
+from houghnet.inference.explain.explanation import EXPLAINING, explain
+from houghnet.inference.forward_pass import ForwardPass, RawDetection
 from houghnet.inference.options import Options
-from houghnet.inference.overlap import overlapped
-from houghnet.inference.reference import check_reference
+from houghnet.inference.postprocess.augmenting import average_mirrored, other_scales, soft_nms
+from houghnet.inference.preprocess.geometry import Floats, Resize
+from houghnet.inference.preprocess.images import ImageLike, Photo, Pixels, read
+from houghnet.inference.preprocess.tiling import MAX_TILED_SIDE, merge, tiles
 from houghnet.inference.replies import ImageSize, ModelName
-from houghnet.inference.result import Result, describe_finding
-from houghnet.inference.runtime import choose_device, default_precision, open_runtime
-from houghnet.inference.scenes import outline, same_scene
-from houghnet.inference.tiling import MAX_TILED_SIDE, merge, tiles
+from houghnet.inference.result import Result, to_detection
+from houghnet.inference.runtime.batching import Batcher
+from houghnet.inference.runtime.bundle import open_bundle
+from houghnet.inference.runtime.devices import choose_device, default_precision, open_runtime
+from houghnet.inference.runtime.reference import check_reference
+from houghnet.inference.threads import threaded_map
 from houghnet.inference.trace import Trace
+from houghnet.inference.video.scenes import outline, same_scene
 from houghnet.models.errors import InputError, ModelError
-from houghnet.models.names import DEFAULT_MODEL, Device, Precision
+from houghnet.models.spec.names import DEFAULT_MODEL, Device, Precision
 
 MAX_AUXILIARIES = 2
 INSTANCES_A_RUN = 16
@@ -37,20 +37,24 @@ class Frame:
     """A photo that has passed the network."""
 
     photo: Photo
-    look: Look
+    look: ForwardPass
     version: str
-    remembered: str | None
+    temporal_output: str | None
     """The output that temporal votes need of it."""
 
     @cached_property
-    def memory(self) -> "Memory":
-        kept = self.look.outputs[self.remembered] if self.remembered else np.empty(0, np.float32)
+    def memory(self) -> "FrameFeatures":
+        kept = (
+            self.look.outputs[self.temporal_output]
+            if self.temporal_output
+            else np.empty(0, np.float32)
+        )
         size = (self.photo.width, self.photo.height)
-        return Memory(self.version, size, kept.copy(), outline(self.photo.pixels))
+        return FrameFeatures(self.version, size, kept.copy(), outline(self.photo.pixels))
 
 
 @dataclass(frozen=True)
-class Memory:
+class FrameFeatures:
     """What a frame leaves behind, to be another's auxiliary."""
 
     version: str
@@ -58,7 +62,7 @@ class Memory:
     hidden: Floats
     outline: Floats
 
-    def continues(self, other: "Memory") -> bool:
+    def continues(self, other: "FrameFeatures") -> bool:
         ours, theirs = ((m.version, m.size, m.hidden.shape) for m in (self, other))
         return ours == theirs and same_scene(self.outline, other.outline)
 
@@ -109,11 +113,11 @@ class Detector:
                     f"frames must have one size, but the reference is {photo.width}x{photo.height}"
                     f" and an auxiliary is {other.width}x{other.height}"
                 )
-        frame = self.observe(photo, options, trace)
-        others = others if frame.remembered else []
-        memories = (self.observe(other, options, trace).memory for other in others)
+        frame = self.forward(photo, options, trace)
+        others = others if frame.temporal_output else []
+        memories = (self.forward(other, options, trace).memory for other in others)
         kept = [memory for memory in memories if memory.continues(frame.memory)]
-        return self.conclude(frame, kept, options, trace)
+        return self.postprocess(frame, kept, options, trace)
 
     def read(self, image: ImageLike, options: Options, trace: Trace) -> Photo:
         size = max(self.card.sizes) if options.augment == "multiscale" else self.size(options)
@@ -123,24 +127,26 @@ class Detector:
     def size(self, options: Options) -> int:
         return options.size or self.card.size
 
-    def observe(self, photo: Photo, options: Options, trace: Trace) -> Frame:
+    def forward(self, photo: Photo, options: Options, trace: Trace) -> Frame:
         """The costly half of detection, which needs no other frame."""
-        fit = Fit.plan(photo.width, photo.height, self.size(options), self.card.padding)
+        fit = Resize.plan(photo.width, photo.height, self.size(options), self.card.padding)
         look = self._look(fit, photo.pixels, trace)
-        return Frame(photo, look, self.name.version, self.card.architecture.remembered)
+        return Frame(photo, look, self.name.version, self.card.architecture.temporal_output)
 
-    def conclude(
-        self, frame: Frame, memories: Sequence[Memory], options: Options, trace: Trace
+    def postprocess(
+        self, frame: Frame, memories: Sequence[FrameFeatures], options: Options, trace: Trace
     ) -> Result:
         """The cheap half: temporal votes, the threshold, then masks and poses of what is kept.
 
         `memories` are of frames that this one continues.
         """
         photo, look = frame.photo, frame.look
-        if frame.remembered and (hidden := [memory.hidden for memory in memories]):
+        if frame.temporal_output and (hidden := [memory.hidden for memory in memories]):
             with trace.stage("infer"):
                 inputs = look.outputs | {"auxiliary": np.stack(hidden, axis=1)}
-                look = Look(look.fit, look.outputs | self.runtime.sessions["temporal"](inputs))
+                look = ForwardPass(
+                    look.fit, look.outputs | self.runtime.sessions["temporal"](inputs)
+                )
         findings = self._select(self._findings(look, photo, options, trace), options, trace)
         if options.tile:
             for fit, pixels in tiles(photo, self.size(options), self.card.padding):
@@ -153,7 +159,7 @@ class Detector:
         reply_id = secrets.token_hex(16)
         limits = photo.width, photo.height
         detections = [
-            describe_finding(f"{reply_id}-{number}", finding, self.card, limits, options.camera)
+            to_detection(f"{reply_id}-{number}", finding, self.card, limits, options.camera)
             for number, finding in enumerate(findings)
         ]
         explanation = explain(self.bundle, photo, look, findings) if options.explain else None
@@ -168,15 +174,17 @@ class Detector:
             explanation=explanation,
         )
 
-    def _look(self, fit: Fit, pixels: Pixels, trace: Trace) -> Look:
+    def _look(self, fit: Resize, pixels: Pixels, trace: Trace) -> ForwardPass:
         with trace.stage("decode"):
             image = fit.apply(pixels)
-        return Look(fit, self.batcher(image, trace))
+        return ForwardPass(fit, self.batcher(image, trace))
 
     def _threshold(self, options: Options) -> float:
         return self.card.threshold if options.threshold is None else options.threshold
 
-    def _findings(self, look: Look, photo: Photo, options: Options, trace: Trace) -> list[Finding]:
+    def _findings(
+        self, look: ForwardPass, photo: Photo, options: Options, trace: Trace
+    ) -> list[RawDetection]:
         if options.augment == "none":
             return look.findings(self._threshold(options))
         if options.augment == "flip":
@@ -187,7 +195,9 @@ class Detector:
             merged = soft_nms(look.findings(0), [f for own in looks for f in own.findings(0)])
         return [finding for finding in merged if finding.score >= self._threshold(options)]
 
-    def _select(self, findings: list[Finding], options: Options, trace: Trace) -> list[Finding]:
+    def _select(
+        self, findings: list[RawDetection], options: Options, trace: Trace
+    ) -> list[RawDetection]:
         """The findings that the caller wants, with their masks, poses and 3D boxes."""
         categories, skeleton = self.card.categories, self.card.skeleton
         findings = [
@@ -204,10 +214,10 @@ class Detector:
                 runs.append((task, look, [f for f in wanted if f.look is look]))
         if runs:  # these graphs are too small to keep the cores busy one at a time
             with trace.stage("infer"):
-                list(overlapped(lambda run: self._add_part(*run), runs, len(runs)))
+                list(threaded_map(lambda run: self._add_part(*run), runs, len(runs)))
         return findings
 
-    def _add_part(self, task: str, look: Look, findings: list[Finding]) -> None:
+    def _add_part(self, task: str, look: ForwardPass, findings: list[RawDetection]) -> None:
         for start in range(0, len(findings), INSTANCES_A_RUN):
             group = findings[start : start + INSTANCES_A_RUN]
             boxes, cells = (look.outputs[k][0, [f.row for f in group]] for k in ("boxes", "cells"))

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, ValidationError
 
-from houghnet.models.card import Card
 from houghnet.models.errors import InputError
-from houghnet.models.names import Task
-from houghnet.models.record import Record, describe
+from houghnet.models.spec.card import Card
+from houghnet.models.spec.names import Task
+from houghnet.models.spec.record import Record, describe
 
 
 def _split(value: Any) -> Any:

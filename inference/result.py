@@ -3,16 +3,16 @@
 from PIL import Image
 from pydantic import ConfigDict, Field, SkipValidation
 
-from houghnet.inference.cuboids import camera_of, lift
-from houghnet.inference.drawing import draw_detections
-from houghnet.inference.explanation import Explanation
-from houghnet.inference.images import Photo
-from houghnet.inference.looks import Finding, sigmoid
-from houghnet.inference.masks import paste
+from houghnet.inference.explain.explanation import Explanation
+from houghnet.inference.explain.vote_maps import draw_parts, draw_presence, draw_votes
+from houghnet.inference.forward_pass import RawDetection, sigmoid
+from houghnet.inference.postprocess.cuboids import camera_of, lift
+from houghnet.inference.postprocess.drawing import draw_detections
+from houghnet.inference.postprocess.masks import paste
+from houghnet.inference.preprocess.images import Photo
 from houghnet.inference.replies import Detection, Keypoint, Reply, Votes
-from houghnet.inference.vote_maps import draw_parts, draw_presence, draw_votes
-from houghnet.models.card import Card, Skeleton
 from houghnet.models.errors import InputError
+from houghnet.models.spec.card import Card, Skeleton
 
 
 class Result(Reply):
@@ -50,9 +50,9 @@ class Result(Reply):
         return self.explanation
 
 
-def describe_finding(
+def to_detection(
     detection_id: str,
-    finding: Finding,
+    finding: RawDetection,
     card: Card,
     limits: tuple[int, int],
     camera: tuple[float, ...] | None = None,

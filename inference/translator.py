@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from houghnet.inference.bundle import open_bundle
-from houghnet.inference.geometry import Fit, resize
-from houghnet.inference.images import ImageLike, read
-from houghnet.inference.reference import check_reference
-from houghnet.inference.runtime import choose_device, open_runtime
+from houghnet.inference.preprocess.geometry import Resize, resize
+from houghnet.inference.preprocess.images import ImageLike, read
+from houghnet.inference.runtime.bundle import open_bundle
+from houghnet.inference.runtime.devices import choose_device, open_runtime
+from houghnet.inference.runtime.reference import check_reference
 from houghnet.models.errors import ModelError
-from houghnet.models.names import Device
+from houghnet.models.spec.names import Device
 
 
 class Translator:
@@ -32,7 +32,7 @@ class Translator:
     def __call__(self, labels: ImageLike) -> Image.Image:
         """The photo has the label map's shape, and the model's `size` as its long side."""
         photo = read(labels, self.card.size)
-        fit = Fit.plan(photo.width, photo.height, self.card.size)
+        fit = Resize.plan(photo.width, photo.height, self.card.size)
         picture = self._generate({"images": fit.apply(photo.pixels)[None]})["picture"][0]
         pixels = np.rint((picture[: fit.content[1], : fit.content[0]] + 1) * 127.5)
         scale = self.card.size / max(fit.original)

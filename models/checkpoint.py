@@ -7,12 +7,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from houghnet.models.architectures import Architecture
-from houghnet.models.base import Network
-from houghnet.models.card import CARD, Card, find_card
 from houghnet.models.errors import ModelError
-from houghnet.models.families import build
+from houghnet.models.families.registry import build
 from houghnet.models.files import write_atomically
+from houghnet.models.network import Network
+from houghnet.models.spec.architectures import DetrArchitecture
+from houghnet.models.spec.card import CARD, Card, find_card
 
 
 def load_checkpoint(model: str | Path) -> Network:
@@ -40,14 +40,14 @@ def save_checkpoint(network: Network, folder: Path) -> None:
 
 
 def _own_weights(network: Network, part: str) -> dict[str, Tensor]:
-    weights, plan = network.get_submodule(part).state_dict(), network.card.architecture
-    if isinstance(plan, Architecture) and plan.tuned_trunk:
+    weights, config = network.get_submodule(part).state_dict(), network.card.architecture
+    if isinstance(config, DetrArchitecture) and config.tuned_trunk:
         return weights
     return {key: value for key, value in weights.items() if not key.startswith("borrowed.")}
 
 
 def _stored(network: Network, key: str, tensor: Tensor) -> Tensor:
     """The matrices of heads on DETR are stored as float16, which halves the shipped files."""
-    on_detr = isinstance(network.card.architecture, Architecture)
+    on_detr = isinstance(network.card.architecture, DetrArchitecture)
     halved = on_detr and tensor.dim() > 1 and not key.startswith("borrowed.")
     return tensor.to("cpu", torch.float16 if halved else tensor.dtype).contiguous()

@@ -1,114 +1,38 @@
-"""Our heads on DETR-R50: the family of the shipped models."""
+"""What training, checkpoints and export need of any family of network."""
+
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from houghnet.models.arbiter import Arbiter, Candidates
-from houghnet.models.architectures import Architecture
-from houghnet.models.base import Network, Tensors, Voters
-from houghnet.models.boxes import iou, take
-from houghnet.models.card import Card
-from houghnet.models.dense import DenseHead, DenseMaps
-from houghnet.models.fusion import PEAKS, Fusion
-from houghnet.models.keypoints import BottomUpKeypoints, JointHead, RegionKeypoints
-from houghnet.models.masks import PrototypeMasks, RegionMasks
-from houghnet.models.peaks import DETECTIONS, Detections, consensus, drop_duplicates, find_peaks
-from houghnet.models.second_stage import SecondStage, Verdict
-from houghnet.models.temporal import TemporalHead
-from houghnet.models.trunk import LEVELS, QUERIES, DetrTrunk, Features
-from houghnet.models.uoi import ranked
+from houghnet.models.spec.card import Card
+from houghnet.models.voting import Voting
+
+Tensors = dict[str, Tensor]
 
 
-class HoughNet(Network):
-    """Holds the parts. They train one at a time, and export composes them into graphs."""
+class Voters(NamedTuple):
+    """How a head's votes reach its logits."""
+
+    voting: Voting
+    gain: float = 1.0
+    mix: nn.Conv2d | None = None
+    """The scalable head's convolution, after its ReLU."""
+
+
+class Network(nn.Module):
+    """Its parts are the submodules that its card's architecture names."""
 
     def __init__(self, card: Card) -> None:
-        super().__init__(card)
-        assert isinstance(card.architecture, Architecture)
-        self.plan = plan = card.architecture
-        self.trunk = DetrTrunk(queries=plan.fusion)
-        channels, classes = self.trunk.channels, len(card.categories)
-        self.dense = DenseHead(channels, plan.width, classes, plan.field)
-        self.fusion = Fusion([c.id for c in card.categories]) if plan.fusion else None
-        self.uoi: SecondStage | None = None
-        if plan.uoi:
-            self.uoi = SecondStage(plan.uoi, channels, plan.width, classes)
-        self.temporal = TemporalHead(plan.width, classes) if plan.temporal else None
-        self.masks: nn.Module | None = None
-        self.keypoints: JointHead | None = None
-        if plan.masks:
-            self.masks = (RegionMasks if plan.masks == "region" else PrototypeMasks)(channels)
-        if plan.keypoints and card.skeleton:
-            head = RegionKeypoints if plan.keypoints == "region" else BottomUpKeypoints
-            self.keypoints = head(channels, len(card.skeleton.joints))
+        super().__init__()
+        self.card = card
 
     def forward(self, images: Tensor) -> Tensors:
-        features = self.trunk(images)
-        maps: DenseMaps = self.dense(*(features[level] for level in LEVELS))
-        outputs = self.conclude(features, maps)
-        outputs |= {"hidden": maps.hidden, "presence": self.presence(maps.votes)}
-        if self.masks or self.keypoints:
-            outputs |= {level: features[level] for level in LEVELS}
-        if self.temporal:
-            outputs |= {"dense_votes": maps.votes, "dense_boxes": maps.boxes}
-            outputs |= {name: features[name] for name in QUERIES if self.fusion}
-        return outputs
+        """RGB uint8 images [B, H, W, 3] to the outputs of the bundle's main graph.
+
+        A detector gives the fields of `Detections`, and whatever its other graphs take.
+        """
+        raise NotImplementedError
 
     def voters(self) -> dict[str, Voters]:
-        gain = self.arbiter.gain.item() if self.arbiter else 1.0
-        heads = {"spatial": (self.dense, gain), "temporal": (self.temporal, gain)}
-        every = heads | {"joints": (self.keypoints, 1.0)}
-        return {source: Voters(head.voting, own) for source, (head, own) in every.items() if head}
-
-    def presence(self, votes: Tensor) -> Tensor:
-        return self.dense.logits(votes).amax(dim=1)
-
-    @property
-    def arbiter(self) -> Arbiter | None:
-        return self.uoi.arbiter if self.uoi else self.fusion
-
-    def conclude(self, features: Features, maps: DenseMaps) -> Tensors:
-        """The detections, by whichever of the fusion and the second stage this model has."""
-        if self.uoi:
-            verdict = self.second_look(features, maps)
-            return ranked(self.uoi.merger.plan, verdict.merged, self.uoi.arbiter(verdict.weigh()))
-        queries = (features[name] for name in QUERIES if self.fusion)
-        return self.detect(maps.votes, maps.boxes, *queries)._asdict()
-
-    def detect(self, votes: Tensor, boxes: Tensor, *queries: Tensor) -> Detections:
-        """Decode the dense votes and boxes, fused with the queries' logits and boxes if given."""
-        if self.fusion is None or not queries:
-            return self._peaks(votes, boxes, DETECTIONS)
-        fused: Detections = self.fusion(self._with_queries(votes, boxes, *queries))
-        return fused.best(DETECTIONS)
-
-    def candidates(self, features: Features, maps: DenseMaps) -> Candidates:
-        """What the `arbiter` decides on."""
-        if self.uoi:
-            return self.second_look(features, maps).weigh()
-        return self._with_queries(maps.votes, maps.boxes, *(features[name] for name in QUERIES))
-
-    def propose(self, maps: DenseMaps, count: int) -> Detections:
-        """The best peaks, and as many of the best other cells, which mostly lie beside one."""
-        peaks = self._peaks(maps.votes, maps.boxes, count)
-        others = find_peaks(maps.votes, self.dense.prior, maps.boxes, count, peaks=False)
-        return peaks.joined(others).best()
-
-    def second_look(self, features: Features, maps: DenseMaps) -> Verdict:
-        assert self.uoi is not None
-        levels = (features[level] for level in LEVELS)
-        return self.uoi(*levels, maps.hidden, self.propose(maps, DETECTIONS), DETECTIONS)
-
-    def _with_queries(self, votes: Tensor, boxes: Tensor, *queries: Tensor) -> Candidates:
-        assert self.fusion is not None
-        query_logits, query_boxes = queries
-        peaks = self._peaks(votes, boxes, PEAKS)
-        return self.fusion.candidates(
-            query_logits, query_boxes, votes, self.dense.prior, boxes, peaks
-        )
-
-    def _peaks(self, votes: Tensor, boxes: Tensor, count: int) -> Detections:
-        peaks = find_peaks(votes, self.dense.prior, boxes, count * 3 // 2)
-        peaks = drop_duplicates(peaks).best(count)
-        logits = take(self.dense.logits(votes).flatten(2), peaks.labels)
-        overlaps = iou(peaks.boxes[:, :, None], boxes[:, None])
-        return peaks._replace(boxes=consensus(peaks.boxes, overlaps, logits, boxes))
+        """By source: spatial, temporal and joints."""
+        return {}

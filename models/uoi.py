@@ -11,10 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from houghnet.models.architectures import Merging
-from houghnet.models.boxes import intersection, iou, shared_area, take
-from houghnet.models.peaks import SUPPRESSED, Detections
-from houghnet.models.refiner import Refiner
+from houghnet.models.heads.box_refiner import BoxRefiner
+from houghnet.models.ops.boxes import intersection, iou, shared_area, take
+from houghnet.models.ops.decoding import SUPPRESSED, Detections
+from houghnet.models.spec.architectures import UoiConfig
 
 CLUSTER_ROUNDS = 8
 """Cluster-NMS is greedy grouping, unless more proposals than this overlap in a chain."""
@@ -54,49 +54,51 @@ class Merged(NamedTuple):
         return self.groups.members[..., 0]
 
 
-def targets(plan: Merging, proposals: Tensor, objects: Tensor) -> Tensor:
+def targets(config: UoiConfig, proposals: Tensor, objects: Tensor) -> Tensor:
     """What proposals [..., 4] should regress to, given the object of each."""
-    return intersection(proposals, objects) if plan.method == "uoi" else objects
+    return intersection(proposals, objects) if config.method == "uoi" else objects
 
 
-def affinity(plan: Merging, proposals: Proposals, rows: Tensor | None = None) -> Tensor:
+def affinity(config: UoiConfig, proposals: Proposals, rows: Tensor | None = None) -> Tensor:
     """[B, rows, N]: how strongly each of `rows`, by default all, claims each proposal."""
     ours = proposals if rows is None else Proposals(*(take(field, rows) for field in proposals))
     box, part = ours.boxes[:, :, None], ours.regressed[:, :, None]
     boxes, parts = proposals.boxes[:, None], proposals.regressed[:, None]
     same_class = ours.labels.float()[:, :, None] == proposals.labels.float()[:, None]
-    if plan.method == "classic":
+    if config.method == "classic":
         return iou(part, parts) * same_class
     overlap = iou(box, boxes) * same_class
-    if not plan.agreement:
+    if not config.agreement:
         return overlap
     # Two intersections with one object are the same rectangle inside both proposals.
     both = shared_area(intersection(part, box), intersection(parts, boxes))
     either = shared_area(part, boxes) + shared_area(parts, box) - both + 1e-6
-    return overlap * (both >= plan.agreement * either)
+    return overlap * (both >= config.agreement * either)
 
 
-def group(plan: Merging, proposals: Proposals, count: int) -> Groups:
+def group(config: UoiConfig, proposals: Proposals, count: int) -> Groups:
     """The best `count` groups."""
-    leaders, left = (_cluster if plan.grouping == "cluster" else _in_turn)(plan, proposals, count)
+    leaders, left = (_cluster if config.grouping == "cluster" else _in_turn)(
+        config, proposals, count
+    )
     shares = left / take(proposals.scores, leaders).clamp(min=1e-6)
-    if plan.method == "classic":
+    if config.method == "classic":
         return Groups(leaders[..., None], shares)
     order = torch.arange(proposals.scores.shape[1], device=leaders.device)
     is_leader = order == leaders[..., None]
-    claims = (affinity(plan, proposals, leaders) >= plan.overlap) * left[..., None]
-    if plan.grouping != "soft":  # a proposal then belongs only to the first leader that claims it
+    claims = (affinity(config, proposals, leaders) >= config.overlap) * left[..., None]
+    if config.grouping != "soft":  # a proposal then belongs only to the first leader that claims it
         first = claims.argmax(dim=1, keepdim=True)
         claims = claims * (first == torch.arange(count, device=leaders.device)[:, None])
     rank = torch.where(is_leader, 1e4, (claims > 0) * proposals.scores[:, None])
-    rank, members = rank.topk(plan.top, dim=2)
+    rank, members = rank.topk(config.top, dim=2)
     return Groups(torch.where(rank > 0, members, leaders[..., None]), shares)
 
 
-def _cluster(plan: Merging, proposals: Proposals, count: int) -> tuple[Tensor, Tensor]:
+def _cluster(config: UoiConfig, proposals: Proposals, count: int) -> tuple[Tensor, Tensor]:
     """Cluster-NMS (Zheng et al., 2020): a proposal leads if no better one that leads claims it."""
     order = torch.arange(proposals.scores.shape[1], device=proposals.scores.device).float()
-    claims = ((affinity(plan, proposals) >= plan.overlap) & (order[:, None] < order)).float()
+    claims = ((affinity(config, proposals) >= config.overlap) & (order[:, None] < order)).float()
     leads = torch.ones_like(proposals.scores)[:, None]
     for _ in range(CLUSTER_ROUNDS):
         leads = (1 - leads @ claims).relu()
@@ -104,11 +106,11 @@ def _cluster(plan: Merging, proposals: Proposals, count: int) -> tuple[Tensor, T
     return leaders, left
 
 
-def _in_turn(plan: Merging, proposals: Proposals, count: int) -> tuple[Tensor, Tensor]:
+def _in_turn(config: UoiConfig, proposals: Proposals, count: int) -> tuple[Tensor, Tensor]:
     """The best that is left leads. Greedy removes those it claims, and Soft-NMS weakens them."""
-    overlap = affinity(plan, proposals)
-    soft = plan.grouping == "soft"
-    kept = (-overlap.square() / SOFT_SIGMA).exp() if soft else (overlap < plan.overlap).float()
+    overlap = affinity(config, proposals)
+    soft = config.grouping == "soft"
+    kept = (-overlap.square() / SOFT_SIGMA).exp() if soft else (overlap < config.overlap).float()
     kept = kept * (1 - torch.eye(overlap.shape[1], device=overlap.device))
     scores, turns = proposals.scores, []
     for _ in range(count):
@@ -126,14 +128,14 @@ def union(parts: Tensor) -> Tensor:
 class Merger(nn.Module):
     """Group, unite and refine, looking at maps [B, channels, H, W] of the given stride."""
 
-    def __init__(self, plan: Merging, channels: int, stride: int, side: int) -> None:
+    def __init__(self, config: UoiConfig, channels: int, stride: int, side: int) -> None:
         super().__init__()
-        self.plan = plan
-        self.refiner = Refiner(channels, stride, side)
+        self.config = config
+        self.refiner = BoxRefiner(channels, stride, side)
 
     def forward(self, maps: Tensor, proposals: Proposals, count: int) -> Merged:
         with torch.no_grad(), torch.autocast(maps.device.type, enabled=False):
-            groups = group(self.plan, proposals, count)
+            groups = group(self.config, proposals, count)
             parts = take(proposals.regressed, groups.members.flatten(1)).unflatten(1, (count, -1))
         return Merged(groups, parts, *self.refiner(maps, union(parts)))
 
@@ -148,10 +150,10 @@ def weakened(merged: Merged, leaders: Detections) -> Detections:
     return leaders._replace(priors=torch.where(shares > 0, priors, SUPPRESSED))
 
 
-def ranked(plan: Merging, merged: Merged, detections: Detections) -> dict[str, Tensor]:
+def ranked(config: UoiConfig, merged: Merged, detections: Detections) -> dict[str, Tensor]:
     """A graph's outputs: one detection a group, best first, with its `parts` if any were united."""
     order = detections.ranking()
     outputs: dict[str, Tensor] = detections.rows(order)._asdict()
-    if plan.method == "uoi":
+    if config.method == "uoi":
         outputs["parts"] = take(merged.parts.flatten(2), order).unflatten(2, (-1, 4))
     return outputs

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from houghnet.models.record import Record
+from houghnet.models.spec.record import Record
 
 
 class VoteField(Record):

@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from ray import serve
 
 from houghnet.models.errors import HoughNetError
-from houghnet.models.record import Record
+from houghnet.models.spec.record import Record
 from houghnet.service.app import create_app
 from houghnet.service.memory import share_heap
 from houghnet.service.observability import configure_logs

@@ -7,8 +7,8 @@ import numpy as np
 from starlette.exceptions import HTTPException
 
 from houghnet.inference import Detector
-from houghnet.models.card import Card, find_card
 from houghnet.models.errors import ModelError
+from houghnet.models.spec.card import Card, find_card
 from houghnet.service.metrics import Metrics
 from houghnet.service.observability import log
 from houghnet.service.problems import retry_later

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from houghnet.models.names import DEFAULT_MODEL, Device, Precision
+from houghnet.models.spec.names import DEFAULT_MODEL, Device, Precision
 
 MEGABYTE = 1_000_000
 

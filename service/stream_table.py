@@ -5,8 +5,8 @@ import threading
 from cachetools import TTLCache
 
 from houghnet.inference import Detector, Result, Stream
-from houghnet.inference.images import ImageLike
 from houghnet.inference.options import Options
+from houghnet.inference.preprocess.images import ImageLike
 from houghnet.inference.trace import Trace
 
 OVERHEAD = 10_000

@@ -8,17 +8,17 @@ import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from houghnet.inference.bundle import CALIBRATION
-from houghnet.inference.geometry import Fit
-from houghnet.inference.images import Pixels, find_files, read
+from houghnet.inference.preprocess.geometry import Resize
+from houghnet.inference.preprocess.images import Pixels, find_files, read
+from houghnet.inference.runtime.bundle import CALIBRATION
 from houghnet.models.backbones.backbone import Backbone
-from houghnet.models.base import Tensors
-from houghnet.models.card import Card
+from houghnet.models.backbones.trunk import LEVELS
 from houghnet.models.errors import InputError
+from houghnet.models.families.detr import DetrNet
 from houghnet.models.files import write_atomically
-from houghnet.models.layers import Residual
-from houghnet.models.network import HoughNet
-from houghnet.models.trunk import LEVELS
+from houghnet.models.network import Tensors
+from houghnet.models.ops.layers import Residual
+from houghnet.models.spec.card import Card
 
 IMAGES, BOXES_AN_IMAGE = 32, 4
 SAMPLES_AN_IMAGE = 20_000
@@ -34,7 +34,7 @@ def photos_in(folder: Path, card: Card) -> Iterator[Pixels]:
             photo = read(file, card.size)
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
-        yield Fit.plan(photo.width, photo.height, card.size, card.padding).apply(photo.pixels)
+        yield Resize.plan(photo.width, photo.height, card.size, card.padding).apply(photo.pixels)
 
 
 def save_calibration(calibration: Tensors, checkpoint: Path) -> None:
@@ -46,7 +46,7 @@ def calibrate_backbone(backbone: Backbone, images: Iterable[Pixels]) -> Tensors:
     return _calibrate(backbone, "backbone", layers, backbone, images)
 
 
-def calibrate_detr(network: HoughNet, images: Iterable[Pixels]) -> Tensors:
+def calibrate_detr(network: DetrNet, images: Iterable[Pixels]) -> Tensors:
     """The layers that hold the work and bear rounding. Attention and the last layers do not."""
     layers: list[nn.Module] = [
         layer
@@ -61,7 +61,7 @@ def calibrate_detr(network: HoughNet, images: Iterable[Pixels]) -> Tensors:
     def run(image: Tensor) -> None:
         features = network.trunk(image)
         levels = [features[level] for level in LEVELS]
-        boxes = network.conclude(features, network.dense(*levels))["boxes"][:, :BOXES_AN_IMAGE]
+        boxes = network.postprocess(features, network.dense(*levels))["boxes"][:, :BOXES_AN_IMAGE]
         for head in filter(None, (network.masks, network.keypoints)):
             head(*levels, list(boxes))
 
@@ -79,12 +79,12 @@ def _calibrate(
     """`<name>.range` [2] and `<name>.mean` of the input of each of `layers` that `run` uses."""
     values: dict[str, list[Tensor]] = {}
     means: dict[str, list[Tensor]] = {}
-    chance = torch.Generator().manual_seed(0)
+    rng = torch.Generator().manual_seed(0)
 
     def record(name: str, layer: nn.Module, inputs: tuple[Tensor]) -> None:
         cells = inputs[0].movedim(1 if isinstance(layer, nn.Conv2d) else -1, -1)
         cells = cells.flatten(0, -2).cpu()
-        picked = torch.randint(cells.numel(), (SAMPLES_AN_IMAGE,), generator=chance)
+        picked = torch.randint(cells.numel(), (SAMPLES_AN_IMAGE,), generator=rng)
         values.setdefault(name, []).append(cells.flatten()[picked])
         means.setdefault(name, []).append(cells.mean(dim=0))
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from houghnet.models.architectures import AnyArchitecture, Architecture
 from houghnet.models.errors import DataError
-from houghnet.models.record import describe
+from houghnet.models.spec.architectures import AnyArchitecture, DetrArchitecture
+from houghnet.models.spec.record import describe
 from houghnet.training.data.dataset import Dataset
 from houghnet.training.recipe import SIZES, STAGES, Recipe
 
@@ -25,8 +25,8 @@ OFF = {"detr": ("masks", "keypoints", "uoi"), "paper": ("keypoints",), "generato
 
 
 def family_of(choices: Choices, start: AnyArchitecture | None = None) -> str:
-    plan = choices.get("architecture")
-    chosen = plan.get("family") if isinstance(plan, dict) else None
+    config = choices.get("architecture")
+    chosen = config.get("family") if isinstance(config, dict) else None
     if start and chosen not in (None, start.family):
         raise DataError(f"the recipe's family is {chosen}, but the initial model's {start.family}")
     return str(chosen or (start.family if start else "detr"))
@@ -44,8 +44,8 @@ def complete(
     size = choices.get("size", next((s for s in SIZES if s >= 1.25 * typical), SIZES[-1]))
     defaults: Choices = {"name": name, "size": size, "sizes": [size]}
     if family == "detr":
-        assert start is None or isinstance(start, Architecture)
-        defaults |= _on_detr(choices, data, start or Architecture(), on_gpu)
+        assert start is None or isinstance(start, DetrArchitecture)
+        defaults |= _on_detr(choices, data, start or DetrArchitecture(), on_gpu)
     else:
         defaults |= _whole(family, data, start, on_gpu)
     merged = defaults | choices
@@ -61,15 +61,15 @@ def complete(
     return recipe
 
 
-def _on_detr(choices: Choices, data: Dataset, start: Architecture, on_gpu: bool) -> Choices:
+def _on_detr(choices: Choices, data: Dataset, start: DetrArchitecture, on_gpu: bool) -> Choices:
     count, tasks = len(data.samples), data.tasks
     epochs = max(math.ceil(SEEN / count), 12 if on_gpu else 4)
-    plan = chosen if isinstance(chosen := choices.get("architecture"), dict) else {}
-    uoi = plan.get("uoi", start.uoi) not in (None, False)
+    config = chosen if isinstance(chosen := choices.get("architecture"), dict) else {}
+    uoi = config.get("uoi", start.uoi) not in (None, False)
     return {
         "architecture": {
             **start.model_dump(include={"trunk", "width", "field", "uoi"}),
-            "tuned_trunk": (on_gpu and not plan.get("fusion")) or start.tuned_trunk,
+            "tuned_trunk": (on_gpu and not config.get("fusion")) or start.tuned_trunk,
             "masks": (start.masks or "region") if "masks" in tasks else None,
             "keypoints": (start.keypoints or "region") if "keypoints" in tasks else None,
             "temporal": any(sample.clip for sample in data.samples) and not uoi,
@@ -84,37 +84,39 @@ def _on_detr(choices: Choices, data: Dataset, start: Architecture, on_gpu: bool)
 
 
 def _whole(family: str, data: Dataset, start: AnyArchitecture | None, on_gpu: bool) -> Choices:
-    plan: Choices = start.model_dump() if start else {"family": family}
+    config: Choices = start.model_dump() if start else {"family": family}
     tasks = data.tasks
     if family == "paper":
-        plan |= {"masks": "masks" in tasks, "boxes3d": "boxes3d" in tasks, "temporal": False}
-        plan["keypoints"] = (plan.get("keypoints") or "voting") if "keypoints" in tasks else None
+        config |= {"masks": "masks" in tasks, "boxes3d": "boxes3d" in tasks, "temporal": False}
+        config["keypoints"] = (
+            (config.get("keypoints") or "voting") if "keypoints" in tasks else None
+        )
     epochs = max(math.ceil(SEEN_WHOLE / len(data.samples)), 24 if on_gpu else 4)
     whole = {"epochs": epochs, "batch_size": 8, "learning_rate": 2e-3}
-    return {"architecture": plan, "views": EVERY_EPOCH, "whole": whole}
+    return {"architecture": config, "views": EVERY_EPOCH, "whole": whole}
 
 
 def _check(recipe: Recipe, data: Dataset, start: AnyArchitecture | None) -> None:
-    plan = recipe.architecture
-    for task in plan.tasks:
+    config = recipe.architecture
+    for task in config.tasks:
         if task not in data.tasks:
             raise DataError(f"the recipe trains {task}, but the data has none")
     if any(size % 32 for size in recipe.sizes):
         raise DataError(f"bad recipe: sizes must be multiples of 32, not {recipe.sizes}")
-    if plan.family == "host" and min(recipe.size, *recipe.sizes) < SMALLEST_HOST:
+    if config.family == "host" and min(recipe.size, *recipe.sizes) < SMALLEST_HOST:
         raise DataError(f"bad recipe: a host needs sizes of at least {SMALLEST_HOST}")
-    if plan.family == "paper" and plan.temporal:
+    if config.family == "paper" and config.temporal:
         raise DataError("bad recipe: temporal votes train only in the detr family")
-    if start and getattr(start, "backbone", None) != getattr(plan, "backbone", None):
+    if start and getattr(start, "backbone", None) != getattr(config, "backbone", None):
         raise DataError("bad recipe: its backbone is not the initial model's")
     # Untrained weights must never pass for a model.
-    if not isinstance(plan, Architecture):
+    if not isinstance(config, DetrArchitecture):
         if not recipe.whole.epochs:
             raise DataError("bad recipe: whole.epochs is 0, so nothing would be trained")
         return
     for stage in STAGES:
-        if (stage == "boxes" or getattr(plan, stage)) and not getattr(recipe, stage).epochs:
+        if (stage == "boxes" or getattr(config, stage)) and not getattr(recipe, stage).epochs:
             keys = ("width", "field") if stage == "boxes" else (stage,)
-            same = start and all(getattr(start, key) == getattr(plan, key) for key in keys)
+            same = start and all(getattr(start, key) == getattr(config, key) for key in keys)
             if not same or stage == "temporal":
                 raise DataError(f"bad recipe: {stage}.epochs is 0, but it has no weights to keep")

@@ -10,9 +10,9 @@ from accelerate import Accelerator
 from safetensors.torch import load_file, save
 from torch import nn
 
+from houghnet.models.backbones.trunk import LEVELS, Features
 from houghnet.models.files import write_atomically
-from houghnet.models.trunk import LEVELS, Features
-from houghnet.training.views import View
+from houghnet.training.augment.views import View
 
 
 class LiveFeatures:

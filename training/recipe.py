@@ -13,9 +13,9 @@ from pydantic import (
     PositiveInt,
 )
 
-from houghnet.models.architectures import AnyArchitecture
 from houghnet.models.errors import DataError
-from houghnet.models.record import Record
+from houghnet.models.spec.architectures import AnyArchitecture
+from houghnet.models.spec.record import Record
 
 BUILT_IN = Path(__file__).with_name("recipes")
 SIZES = (384, 512, 640, 800)

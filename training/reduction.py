@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from houghnet.inference.images import Pixels
-from houghnet.models.trunk import DetrTrunk
+from houghnet.inference.preprocess.images import Pixels
+from houghnet.models.backbones.trunk import DetrTrunk
 
 
 @torch.no_grad()

@@ -6,13 +6,13 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
-from houghnet.models.base import Network
-from houghnet.models.boxes import at_centres
-from houghnet.models.geometry import STRIDE
-from houghnet.models.network import HoughNet
-from houghnet.models.trunk import LEVELS
+from houghnet.models.backbones.trunk import LEVELS
+from houghnet.models.families.detr import DetrNet
+from houghnet.models.heads.extents import STRIDE
+from houghnet.models.network import Network
+from houghnet.models.ops.boxes import at_centres
+from houghnet.training.augment.views import View
 from houghnet.training.data.dataset import Instance
-from houghnet.training.views import View
 
 EXAMPLES_A_CLASS, EXAMPLES = 6, 48
 RESEMBLANCE = 0.3
@@ -26,7 +26,7 @@ BY_CLASS = (
 )
 
 
-def transfer(source: HoughNet, target: HoughNet, views: Sequence[View]) -> dict[str, str]:
+def transfer(source: DetrNet, target: DetrNet, views: Sequence[View]) -> dict[str, str]:
     """Copy every part that fits. Returns the old class that each class starts from, if any.
 
     That is the class of the same name, or else one that `source` sees in its objects in `views`.
@@ -62,7 +62,7 @@ def transfer_whole(source: Network, target: Network) -> None:
 
 
 @torch.no_grad()
-def _resemblance(source: HoughNet, category_id: int, views: Sequence[View]) -> int | None:
+def _resemblance(source: DetrNet, category_id: int, views: Sequence[View]) -> int | None:
     """A "pedestrian" starts from all that is known of a "person"."""
 
     def objects(view: View) -> list[Instance]:
@@ -76,8 +76,8 @@ def _resemblance(source: HoughNet, category_id: int, views: Sequence[View]) -> i
         chances.append(at_centres(nearby, [torch.from_numpy(view.boxes(objects(view)))], STRIDE))
     if not chances:
         return None
-    chance, row = torch.cat(chances).mean(dim=0).max(dim=0)
-    return int(row) if chance >= RESEMBLANCE else None
+    probability, row = torch.cat(chances).mean(dim=0).max(dim=0)
+    return int(row) if probability >= RESEMBLANCE else None
 
 
 def _rows(old: Sequence[str], new: Sequence[str]) -> list[int | None]:

@@ -7,11 +7,11 @@ import torch
 from timm.layers.format import Format
 from torch import Tensor, nn
 
-from houghnet.models.architectures import HostArchitecture, PaperArchitecture
 from houghnet.models.backbones.hourglass import Hourglass
 from houghnet.models.backbones.necks import AggregationNeck, UpsamplingNeck
 from houghnet.models.errors import ModelError
-from houghnet.models.layers import Normalise
+from houghnet.models.ops.layers import Normalise
+from houghnet.models.spec.architectures import HostArchitecture, PaperArchitecture
 
 HOURGLASS = "hourglass104"
 Plan = PaperArchitecture | HostArchitecture
@@ -23,44 +23,44 @@ class Backbone(nn.Module):
     A host gets strides 8, 16 and 32. The paper's heads get stride 4, once for each hourglass.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, config: Plan) -> None:
         super().__init__()
-        self.plan = plan
-        self.normalise = Normalise(plan.mean, plan.std)
+        self.config = config
+        self.normalise = Normalise(config.mean, config.std)
         self.body: nn.Module
         self.neck: nn.Module = nn.Identity()
-        if isinstance(plan, HostArchitecture):
-            self.body, self.channels = _timm_body(plan.backbone, 8, 16, 32)
-        elif plan.backbone == HOURGLASS:
+        if isinstance(config, HostArchitecture):
+            self.body, self.channels = _timm_body(config.backbone, 8, 16, 32)
+        elif config.backbone == HOURGLASS:
             self.body, self.channels = Hourglass(), [256, 256]
-        elif plan.backbone.partition(".")[0] == "dla34":
-            self.body, widths = _timm_body(plan.backbone, 4, 8, 16, 32)
+        elif config.backbone.partition(".")[0] == "dla34":
+            self.body, widths = _timm_body(config.backbone, 4, 8, 16, 32)
             self.neck, self.channels = AggregationNeck(widths), [64]
         else:
-            self.body, (width,) = _timm_body(plan.backbone, 32)
-            self.neck, self.channels = UpsamplingNeck(width, plan.deformable), [64]
+            self.body, (width,) = _timm_body(config.backbone, 32)
+            self.neck, self.channels = UpsamplingNeck(width, config.deformable), [64]
 
     @property
     def quantisable(self) -> bool:
         """Depthwise convolutions and smooth activations lose too much when rounded afterwards."""
-        return self.plan.backbone.startswith(("resnet1", "resnet3", "resnet5", HOURGLASS))
+        return self.config.backbone.startswith(("resnet1", "resnet3", "resnet5", HOURGLASS))
 
     def load_pretrained(self) -> None:
         """ImageNet weights from timm's hub. There are none for the hourglass."""
-        if self.plan.backbone == HOURGLASS:
+        if self.config.backbone == HOURGLASS:
             return
         try:
-            trained = timm.create_model(self.plan.backbone, pretrained=True, features_only=True)
+            trained = timm.create_model(self.config.backbone, pretrained=True, features_only=True)
         except (OSError, RuntimeError) as error:
             raise ModelError(
-                f"the weights of {self.plan.backbone} cannot be fetched ({error}):"
+                f"the weights of {self.config.backbone} cannot be fetched ({error}):"
                 " set pretrained = false to start without them"
             ) from None
         weights = trained.state_dict()
         self.body.load_state_dict({key: weights[key] for key in self.body.state_dict()})
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        pixels = images.float()[..., [2, 1, 0]] if self.plan.bgr else images
+        pixels = images.float()[..., [2, 1, 0]] if self.config.bgr else images
         return self.maps(self.normalise(pixels))
 
     def maps(self, normalised: Tensor) -> list[Tensor]:

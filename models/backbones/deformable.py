@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from houghnet.models.boxes import cell_centres
-from houghnet.models.layers import conv, zeroed
+from houghnet.models.ops.boxes import cell_centres
+from houghnet.models.ops.layers import conv, zeroed
 
 TAPS = 9
 

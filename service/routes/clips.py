@@ -10,8 +10,8 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from houghnet.inference import Detector
-from houghnet.inference.clips import Clip, detect_clip, frame_line
 from houghnet.inference.trace import Trace
+from houghnet.inference.video.clips import Clip, detect_clip, frame_line
 from houghnet.service.jobs import Job, admit
 from houghnet.service.observability import log
 from houghnet.service.problems import as_http

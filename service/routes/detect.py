@@ -7,8 +7,8 @@ from fastapi import APIRouter, Depends, Request, Response
 from pydantic import Field
 
 from houghnet.inference import Result
-from houghnet.inference.drawing import encode
 from houghnet.inference.options import Options
+from houghnet.inference.postprocess.drawing import encode
 from houghnet.inference.replies import Reply
 from houghnet.inference.trace import Trace
 from houghnet.models.errors import InputError

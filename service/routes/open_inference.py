@@ -11,7 +11,7 @@ from houghnet.inference import Detector
 from houghnet.inference.options import Options
 from houghnet.inference.trace import Trace
 from houghnet.models.errors import InputError
-from houghnet.models.record import describe
+from houghnet.models.spec.record import describe
 from houghnet.service.jobs import admit
 from houghnet.service.state import Service, Shared, authorised
 

@@ -6,8 +6,8 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from houghnet.inference import Detector
-from houghnet.models.card import Category, Skeleton
-from houghnet.models.names import Device, Precision, Task
+from houghnet.models.spec.card import Category, Skeleton
+from houghnet.models.spec.names import Device, Precision, Task
 from houghnet.service.state import Shared, Token
 
 router = APIRouter(tags=["operations"])
@@ -36,7 +36,7 @@ class Model(BaseModel):
             device=detector.runtime.device,
             precision=detector.bundle.manifest.precision,
             tasks=card.tasks,
-            temporal=bool(card.architecture.remembered),
+            temporal=bool(card.architecture.temporal_output),
             classes=card.categories,
         )
 

@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Query, Response
 from starlette.exceptions import HTTPException
 
-from houghnet.inference.drawing import encode
-from houghnet.inference.explanation import Explanation
+from houghnet.inference.explain.explanation import Explanation
+from houghnet.inference.explain.vote_maps import draw_parts, draw_presence, draw_votes
+from houghnet.inference.postprocess.drawing import encode
 from houghnet.inference.replies import Votes
-from houghnet.inference.vote_maps import draw_parts, draw_presence, draw_votes
 from houghnet.models.errors import InputError
-from houghnet.models.record import Record
+from houghnet.models.spec.record import Record
 from houghnet.service.problems import retry_later
 from houghnet.service.state import Service, Shared, authorised
 from houghnet.service.vote_store import VoteStoreError

@@ -7,15 +7,16 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from houghnet.export.bundling import export
-from houghnet.inference import Detector, bundle, gpu
-from houghnet.inference.bundle import MANIFEST, REFERENCE, open_bundle
-from houghnet.inference.geometry import Fit
-from houghnet.inference.images import read
-from houghnet.inference.overlap import overlapped
-from houghnet.inference.reference import check_reference
-from houghnet.models.card import shipped_names
+from houghnet.inference import Detector
+from houghnet.inference.preprocess.geometry import Resize
+from houghnet.inference.preprocess.images import read
+from houghnet.inference.runtime import bundle, gpu
+from houghnet.inference.runtime.bundle import MANIFEST, REFERENCE, open_bundle
+from houghnet.inference.runtime.reference import check_reference
+from houghnet.inference.threads import threaded_map
 from houghnet.models.errors import ModelError
 from houghnet.models.files import file_digest
+from houghnet.models.spec.card import shipped_names
 from tests.support import ASTRONAUT, CAT, COFFEE, box_iou, needs_gpu
 
 # Operators that TensorRT 10's ONNX parser takes, none of whose output shapes depends on data.
@@ -41,7 +42,7 @@ SHAPE_INPUTS = {
 def bundles():
     """An export keeps one core busy, so two run at once. Later tests find these in the cache."""
     wanted = [("coco-hybrid", "fp16"), *((name, "int8") for name in shipped_names())]
-    return list(overlapped(lambda each: open_bundle(*each), wanted, 2))
+    return list(threaded_map(lambda each: open_bundle(*each), wanted, 2))
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +91,9 @@ def test_the_gpu_session_on_onnx_runtimes_cpu_provider(half):
         name: gpu.BoundSession(path, providers, "cpu") for name, path in half.graphs.items()
     }
     check_reference(half, sessions)
-    images = np.stack([Fit.plan(3, 2, 256).apply(read(p).pixels) for p in (CAT, COFFEE, ASTRONAUT)])
+    images = np.stack(
+        [Resize.plan(3, 2, 256).apply(read(p).pixels) for p in (CAT, COFFEE, ASTRONAUT)]
+    )
     together = sessions["detect"]({"images": images})["hidden"]
     alone = [sessions["detect"]({"images": image[None]})["hidden"][0] for image in images]
     np.testing.assert_allclose(together, alone, atol=1e-2)

@@ -9,7 +9,7 @@ from houghnet.export.graphs import Graph
 from houghnet.export.importer import convert
 from houghnet.export.presets import presets
 from houghnet.export.tracing import to_onnx
-from houghnet.inference.cpu import CpuSession, openvino
+from houghnet.inference.runtime.cpu import CpuSession, openvino
 from houghnet.models.errors import ModelError
 from houghnet.models.vote_field import BASE, LIGHT, TEMPORAL
 from tests.export.authors import REFERENCE, noise, save, state_dict

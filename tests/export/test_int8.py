@@ -7,8 +7,8 @@ from torch import nn
 from houghnet.export.graphs import Graph
 from houghnet.export.int8 import quantise
 from houghnet.export.tracing import to_onnx
-from houghnet.inference.cpu import CpuSession, openvino
-from houghnet.models.layers import Residual
+from houghnet.inference.runtime.cpu import CpuSession, openvino
+from houghnet.models.ops.layers import Residual
 
 BLOCK = ("block.spatial", "block.mix")
 

@@ -3,15 +3,15 @@ import math
 import numpy as np
 import pytest
 
-from houghnet.inference.analysis import votes_between
-from houghnet.inference.augmenting import average_mirrored, soft_nms
-from houghnet.inference.looks import Finding
+from houghnet.inference.explain.analysis import votes_between
+from houghnet.inference.forward_pass import RawDetection
+from houghnet.inference.postprocess.augmenting import average_mirrored, soft_nms
 from houghnet.models.errors import InputError
 from tests.support import ASTRONAUT, COFFEE, box_iou, houghnet
 
 
 def finding(score, box, label=0, look="plain"):
-    return Finding(look, 0, label, score, np.array(box, np.float32))
+    return RawDetection(look, 0, label, score, np.array(box, np.float32))
 
 
 def test_a_mirrored_twin_is_averaged_in_and_a_lone_finding_is_weakened():

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from houghnet.inference.batching import Batcher
-from houghnet.inference.overlap import overlapped
+from houghnet.inference.runtime.batching import Batcher
+from houghnet.inference.threads import threaded_map
 from houghnet.inference.trace import Trace
 from tests.servers import wait_for
 
@@ -68,7 +68,7 @@ def test_overlapped_reads_little_ahead_and_keeps_what_came_before_a_failure():
             yield number
         raise EOFError
 
-    results = overlapped(lambda number: -number, items(), 2)
+    results = threaded_map(lambda number: -number, items(), 2)
     assert (next(results), len(read)) == (0, 3)
     assert [next(results) for _ in range(8)] == [-n for n in range(1, 9)]
     with pytest.raises(EOFError):

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from pycocotools import mask as coco_mask
 from scipy.ndimage import map_coordinates
 
-from houghnet.inference.geometry import Fit, canvases
-from houghnet.inference.images import Photo
-from houghnet.inference.masks import paste, reduced
-from houghnet.inference.tiling import MAX_TILES, tiles
+from houghnet.inference.postprocess.masks import paste, reduced
+from houghnet.inference.preprocess.geometry import Resize, canvases
+from houghnet.inference.preprocess.images import Photo
+from houghnet.inference.preprocess.tiling import MAX_TILES, tiles
 
 sides = st.integers(1, 30_000)
 sizes = st.sampled_from([384, 512, 640, 800])
@@ -15,7 +15,7 @@ sizes = st.sampled_from([384, 512, 640, 800])
 
 @given(sides, sides, sizes)
 def test_any_photo_fits_a_known_canvas_and_its_corners_come_back(width, height, size):
-    fit = Fit.plan(width, height, size)
+    fit = Resize.plan(width, height, size)
     assert fit.canvas in canvases([size])
     assert all(0 < filled <= side for filled, side in zip(fit.content, fit.canvas, strict=True))
     whole = np.array([[0, 0, *fit.canvas]], np.float32)
@@ -27,7 +27,7 @@ def test_a_patch_is_found_where_it_was_painted(width, height, size):
     pixels = np.zeros((height, width, 3), np.uint8)
     x, y = width * 2 // 3, height // 4
     pixels[y : y + 15, x : x + 15] = 255
-    fit = Fit.plan(width, height, size)
+    fit = Resize.plan(width, height, size)
     seen = fit.apply(pixels)[: fit.content[1], : fit.content[0], 0].astype(float)
     rows, columns = np.indices(seen.shape) + 0.5
     centre = np.array([np.average(columns, weights=seen), np.average(rows, weights=seen)])
@@ -36,7 +36,7 @@ def test_a_patch_is_found_where_it_was_painted(width, height, size):
 
 @given(st.integers(1, 1500), st.integers(1, 1500), st.sampled_from([32, 128]))
 def test_the_papers_padding_centres_the_photo_on_black_and_never_enlarges(width, height, multiple):
-    fit = Fit.plan(width, height, 800, multiple)
+    fit = Resize.plan(width, height, 800, multiple)
     assert max(fit.content) == min(800, max(width, height))
     assert fit.canvas == tuple(max((side | multiple - 1) + 1, 128) for side in fit.content)
     rows, columns = fit.apply(np.full((height, width, 3), 255, np.uint8))[..., 0].nonzero()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from houghnet.inference.budget import Budget
-from houghnet.inference.images import decode, read, upright_size
+from houghnet.inference.preprocess.images import decode, read, upright_size
 from houghnet.models.errors import InputError, TooLargeError, UnsupportedMediaError
 from tests.support import CAT, encoded, stored_with_orientation
 

@@ -4,8 +4,8 @@ import shutil
 import av
 import pytest
 
-from houghnet.inference.folders import Prediction, find_sources
 from houghnet.inference.options import Options
+from houghnet.inference.predict.folders import Prediction, find_sources
 from houghnet.models.errors import InputError
 from tests.support import ASTRONAUT, CAT, COFFEE, clip, houghnet, panning
 

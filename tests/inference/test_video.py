@@ -5,9 +5,9 @@ import pytest
 from PIL import Image, ImageFilter
 
 from houghnet.inference import Stream
-from houghnet.inference.clips import Clip
 from houghnet.inference.replies import Detection
-from houghnet.inference.streams import Tracks
+from houghnet.inference.video.clips import Clip
+from houghnet.inference.video.streams import Tracks
 from houghnet.models.errors import InputError, UnsupportedMediaError
 from tests.support import ASTRONAUT, CAT, COFFEE, clip, essence, panning
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from houghnet.models.card import CARD, SHIPPED, shipped_names
 from houghnet.models.checkpoint import load_checkpoint, save_checkpoint
 from houghnet.models.errors import ModelError
+from houghnet.models.spec.card import CARD, SHIPPED, shipped_names
 
 
 @pytest.fixture
@@ -37,11 +37,11 @@ def test_a_missing_tensor_is_named(checkpoint):
 def test_a_card_as_the_first_release_wrote_it_opens(checkpoint):
     field = {"radii": [0, 2, 5, 11], "angle_bins": 4, "centre": True, "size": None}
     field |= {"canvas": None, "shift": 0}
-    plan = {"trunk": "detr-r50", "tuned_trunk": False, "width": 128, "field": field}
-    plan |= {"fusion": False, "masks": "region", "keypoints": "region", "temporal": True}
+    config = {"trunk": "detr-r50", "tuned_trunk": False, "width": 128, "field": field}
+    config |= {"fusion": False, "masks": "region", "keypoints": "region", "temporal": True}
     card = json.loads((checkpoint / CARD).read_text())
     keys = "format name description categories skeleton sizes size threshold"
-    first = {key: card[key] for key in keys.split()} | {"architecture": plan}
+    first = {key: card[key] for key in keys.split()} | {"architecture": config}
     (checkpoint / CARD).write_text(json.dumps(first))
     assert load_checkpoint(checkpoint).card == load_checkpoint("coco-votes").card
 

@@ -1,10 +1,10 @@
 import torch
-from torchvision.ops import roi_align
+from torchvision import ops
 
-from houghnet.models.keypoints import BottomUpKeypoints, JointMaps, RegionKeypoints
-from houghnet.models.peaks import SUPPRESSED, drop_duplicates, find_peaks
-from houghnet.models.regions import crop
-from houghnet.models.temporal import TemporalHead
+from houghnet.models.heads.keypoints import BottomUpKeypoints, JointMaps, RegionKeypoints
+from houghnet.models.heads.temporal import TemporalHead
+from houghnet.models.ops.decoding import SUPPRESSED, fast_nms, find_peaks
+from houghnet.models.ops.roi_align import roi_align
 
 CHANNELS = (4, 4, 4)
 
@@ -24,15 +24,15 @@ def test_a_second_peak_on_one_object_is_dropped_but_not_another_class():
     votes = torch.zeros(1, 2, 1, 5) - 9
     votes[0, 0, 0, 0], votes[0, 0, 0, 3], votes[0, 1, 0, 0] = 5, 4, 3
     boxes = torch.tensor([0.0, 0, 50, 50]).expand(1, 5, 4)
-    kept = drop_duplicates(find_peaks(votes, torch.zeros(2), boxes, 3))
+    kept = fast_nms(find_peaks(votes, torch.zeros(2), boxes, 3))
     assert kept.priors.tolist() == [[0, SUPPRESSED, 0]]
 
 
 def test_crop_is_roi_align_when_it_enlarges():
     maps = torch.randn(3, 12, 17, generator=torch.Generator().manual_seed(0))
     frames = torch.tensor([[9.0, 13.5, 60.2, 70.0], [40.0, 8.0, 101.0, 30.0]])
-    expected = roi_align(maps[None], [frames], (10, 9), 1 / 8, sampling_ratio=1, aligned=True)
-    torch.testing.assert_close(crop(maps, frames, 8, (10, 9)), expected, atol=1e-5, rtol=0)
+    expected = ops.roi_align(maps[None], [frames], (10, 9), 1 / 8, sampling_ratio=1, aligned=True)
+    torch.testing.assert_close(roi_align(maps, frames, 8, (10, 9)), expected, atol=1e-5, rtol=0)
 
 
 def test_a_joint_lies_between_the_cells_that_share_its_heat():

@@ -13,13 +13,13 @@ from loky.backend import context
 from onnxruntime.datasets import get_example
 from PIL import Image
 
-from houghnet.inference import cpu
 from houghnet.inference.replies import Detection
+from houghnet.inference.runtime import cpu
 from houghnet.service.settings import Settings
 from houghnet.service.state import Service
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.coco import read_coco
-from houghnet.training.metrics import score
+from houghnet.training.evaluation.metrics import score
 from tests.servers import Server
 from tests.support import ASTRONAUT, CAT, COFFEE, encoded, houghnet
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from houghnet.inference.geometry import Fit, iou
-from houghnet.inference.images import read
+from houghnet.inference.preprocess.geometry import Resize, iou
+from houghnet.inference.preprocess.images import read
 from houghnet.models.checkpoint import load_checkpoint
 from tests.servers import Server
 from tests.support import ASTRONAUT, COFFEE, box_iou
@@ -39,7 +39,7 @@ def test_another_model_says_that_it_has_no_parts(server):
 @torch.no_grad()
 def test_the_served_graph_finds_what_pytorch_finds(uoi):
     photo = read(COFFEE)
-    fit = Fit.plan(photo.width, photo.height, 384)
+    fit = Resize.plan(photo.width, photo.height, 384)
     outputs = load_checkpoint("coco-uoi")(torch.from_numpy(fit.apply(photo.pixels))[None])
     served = [row["box"] for row in uoi.detect(COFFEE, size=384, threshold=0).json()["detections"]]
     best = fit.boxes_to_original(outputs["boxes"][0, :2].numpy())

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from houghnet.inference.cuboids import camera_of, describe, lift, wrapped
 from houghnet.inference.options import Options
-from houghnet.models.cuboids import BIN_CENTRES, direction_of
+from houghnet.inference.postprocess.cuboids import camera_of, describe, lift, wrapped
 from houghnet.models.errors import InputError
+from houghnet.models.heads.cuboids import BIN_CENTRES, direction_of
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.splits import read_splits
-from houghnet.training.metrics3d import mean_over, score3d
-from houghnet.training.pictures import labels_of
+from houghnet.training.evaluation.metrics3d import mean_over, score3d
+from houghnet.training.evaluation.pictures import labels_of
 from tests.support import SHARED, needs_shared
 
 CAMERA = "700 0 600 45 0 700 170 0.2 0 0 1 0.003"

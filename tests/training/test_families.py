@@ -10,9 +10,9 @@ from rich.progress import Progress
 
 from houghnet.export.bundling import export
 from houghnet.inference import Detector
-from houghnet.models.card import Card, Category
 from houghnet.models.errors import DataError, ModelError
-from houghnet.models.families import build
+from houghnet.models.families.registry import build
+from houghnet.models.spec.card import Card, Category
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.coco import read_coco
 from houghnet.training.data.dataset import Cuboid, Dataset, Instance, Sample
@@ -20,7 +20,7 @@ from houghnet.training.data.sampling import choose
 from houghnet.training.defaults import complete
 from houghnet.training.pipeline import train
 from houghnet.training.recipe import BUILT_IN, read_choices
-from houghnet.training.workshop import Workshop
+from houghnet.training.trainer import Trainer
 from tests.servers import Server
 from tests.support import CAT, houghnet, thorough
 from tests.training.sets import scenes, write_coco
@@ -43,7 +43,7 @@ def data(tmp_path_factory):
 
 def trained(data, run, recipe):
     (file := run.with_suffix(".toml")).write_text(recipe)
-    train(Workshop(data, run, str(file), None, Progress(disable=True)))
+    train(Trainer(data, run, str(file), None, Progress(disable=True)))
     return max(json.loads((run / "curves" / "whole.json").read_text())["box AP"].values())
 
 

@@ -5,14 +5,14 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from houghnet.inference.coco import coco_results
 from houghnet.inference.options import Options
+from houghnet.inference.postprocess.coco import coco_results
 from houghnet.inference.replies import Detection
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.coco import read_coco
-from houghnet.training.evaluation import evaluate
-from houghnet.training.metrics import score
-from houghnet.training.pictures import labels_of
+from houghnet.training.evaluation.evaluate import evaluate
+from houghnet.training.evaluation.metrics import score
+from houghnet.training.evaluation.pictures import labels_of
 from tests.support import SHARED, needs_shared
 from tests.training.sets import write_coco
 

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from houghnet.models.checkpoint import load_checkpoint
 from houghnet.models.errors import DataError
-from houghnet.training.workshop import Workshop
+from houghnet.training.trainer import Trainer
 from tests.servers import Server, free_port, wait_for
 from tests.support import houghnet
 from tests.training.sets import JOINTS, write_coco
@@ -86,7 +86,7 @@ def test_a_bad_or_changed_recipe_touches_nothing(data, uninterrupted, tmp_path, 
     (tmp_path / "recipe.toml").write_text(recipe)
     before = (uninterrupted / "recipe.toml").read_bytes()
     with pytest.raises(DataError, match=cause):
-        Workshop(data, uninterrupted, str(tmp_path / "recipe.toml"), None, Progress(disable=True))
+        Trainer(data, uninterrupted, str(tmp_path / "recipe.toml"), None, Progress(disable=True))
     assert (uninterrupted / "recipe.toml").read_bytes() == before
 
 

@@ -6,16 +6,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from houghnet.models.boxes import cell_centres
-from houghnet.models.dense import DenseHead
+from houghnet.models.heads.dense import DenseHead
+from houghnet.models.ops.boxes import cell_centres
 from houghnet.models.vote_field import COARSE
+from houghnet.training.augment.views import View, draw_view
 from houghnet.training.data.audit import Audit, skeleton_of
 from houghnet.training.data.coco import read_coco
 from houghnet.training.data.dataset import Instance, Sample
 from houghnet.training.features import CachedFeatures, LiveFeatures
-from houghnet.training.losses import dense_losses, extent_losses, penalty_reduced_focal
-from houghnet.training.targets import Objects, assign_aligned, assign_centres, gaussian_radius
-from houghnet.training.views import View, draw_view
+from houghnet.training.losses.dense import dense_losses, extent_losses, penalty_reduced_focal
+from houghnet.training.losses.targets import (
+    Objects,
+    assign_aligned,
+    assign_centres,
+    gaussian_radius,
+)
 from tests.training.sets import write_coco
 
 POINTS = cell_centres(torch.zeros(10, 12), 16)

@@ -6,8 +6,8 @@ from pathlib import Path
 from rich.progress import Progress
 
 from houghnet.training.pipeline import train
-from houghnet.training.workshop import Workshop
+from houghnet.training.trainer import Trainer
 
 if __name__ == "__main__":
     data, out, recipe = sys.argv[1:]
-    train(Workshop(Path(data), Path(out), recipe, None, Progress(disable=True)))
+    train(Trainer(Path(data), Path(out), recipe, None, Progress(disable=True)))

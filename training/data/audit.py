@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from pydantic import ValidationError
 
-from houghnet.inference.images import upright_size
-from houghnet.models.card import Skeleton
+from houghnet.inference.preprocess.images import upright_size
 from houghnet.models.errors import DataError, InputError
-from houghnet.models.record import describe
+from houghnet.models.spec.card import Skeleton
+from houghnet.models.spec.record import describe
 from houghnet.training.data.dataset import Cuboid, Instance, Sample, Segmentation
 
 SHOWN = 20

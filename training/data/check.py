@@ -8,8 +8,8 @@ from typing import Any
 
 from loky import cpu_count
 
-from houghnet.inference.images import read
-from houghnet.inference.overlap import overlapped
+from houghnet.inference.preprocess.images import read
+from houghnet.inference.threads import threaded_map
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.dataset import Dataset, Sample
 from houghnet.training.data.fingerprints import fingerprint, twins
@@ -53,7 +53,7 @@ def check(path: Path, track: Callable[[Iterable[Any], int], Iterable[Any]]) -> C
     splits, marks = {}, {}
     for name, data in zip(("train", "val"), read_splits(path, audit), strict=True):
         if data:
-            marked = track(overlapped(mark, data.samples, cpu_count()), len(data.samples))
+            marked = track(threaded_map(mark, data.samples, cpu_count()), len(data.samples))
             whole = [(sample, own) for sample, own in marked if own]
             splits[name] = data.having([sample for sample, _ in whole])
             marks[name] = [own for _, own in whole]

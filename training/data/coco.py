@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
-from houghnet.models.card import Category, Skeleton
 from houghnet.models.errors import DataError
-from houghnet.models.record import describe
+from houghnet.models.spec.card import Category, Skeleton
+from houghnet.models.spec.record import describe
 from houghnet.training.data.audit import Audit, open_sample, skeleton_of
 from houghnet.training.data.dataset import Dataset, Sample, Segmentation
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from houghnet.models.card import Category, Skeleton
-from houghnet.models.names import Task
+from houghnet.models.spec.card import Category, Skeleton
+from houghnet.models.spec.names import Task
 
 Segmentation = list[list[float]] | dict[str, Any]
 """COCO's: polygons as flat x, y lists, or RLE."""

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from houghnet.inference.geometry import resize
-from houghnet.inference.images import Pixels
+from houghnet.inference.preprocess.geometry import resize
+from houghnet.inference.preprocess.images import Pixels
 
 SAME = 12
 """Two fingerprints of one image differ in at most this many of their 128 bits."""

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from houghnet.inference.images import find_files
-from houghnet.models.card import Category
+from houghnet.inference.preprocess.images import find_files
+from houghnet.models.spec.card import Category
 from houghnet.training.data.audit import Audit, open_sample
 from houghnet.training.data.dataset import Cuboid, Dataset, Sample
 

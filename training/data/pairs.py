@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from houghnet.inference.images import find_files
+from houghnet.inference.preprocess.images import find_files
 from houghnet.models.errors import DataError
 from houghnet.training.data.audit import Audit, open_sample
 from houghnet.training.data.dataset import Dataset

@@ -31,10 +31,10 @@ def choose(data: Dataset, count: int, seed: int) -> tuple[list[int], float]:
     wanted = counts.sum(axis=0) * count / len(counts)
     weights = 1 / np.maximum(wanted, 1)
 
-    chance = np.random.default_rng(seed)
-    order = chance.permutation(len(counts))
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(counts))
     excess = counts[order[:count]].sum(axis=0) - wanted
-    swaps = chance.integers([0, count], [count, len(counts)], (min(SWAPS, 50 * len(counts)), 2))
+    swaps = rng.integers([0, count], [count, len(counts)], (min(SWAPS, 50 * len(counts)), 2))
     for leaves, joins in swaps:
         change = counts[order[joins]] - counts[order[leaves]]
         if (change * (2 * excess + change)) @ weights < 0:

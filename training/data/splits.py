@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from houghnet.models.card import Category
 from houghnet.models.errors import DataError
+from houghnet.models.spec.card import Category
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.coco import read_coco
 from houghnet.training.data.dataset import Dataset

@@ -7,10 +7,10 @@ import numpy as np
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 
-from houghnet.inference.images import find_files
-from houghnet.models.card import Category, Skeleton
+from houghnet.inference.preprocess.images import find_files
 from houghnet.models.errors import DataError
-from houghnet.models.record import describe
+from houghnet.models.spec.card import Category, Skeleton
+from houghnet.models.spec.record import describe
 from houghnet.training.data.audit import Audit, open_sample, skeleton_of
 from houghnet.training.data.dataset import Dataset, Sample
 

@@ -1,0 +1,1 @@
+"""Vote maps: which cells gave a detection its score."""

@@ -1,0 +1,50 @@
+"""A look is one pass of the network over a photo or a tile. A finding is one of its rows."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from houghnet.inference.preprocess.geometry import Floats, Resize
+from houghnet.inference.runtime.bundle import Arrays
+
+MIN_LOGIT = -100
+"""Rows that the graph suppressed lie far below this."""
+
+
+def sigmoid(logits: Floats) -> Floats:
+    return np.asarray(np.exp(-np.logaddexp(0, -logits)))
+
+
+@dataclass(eq=False)
+class ForwardPass:
+    fit: Resize
+    outputs: Arrays
+    """The `detect` graph's, with a batch axis of length 1."""
+
+    @property
+    def frame(self) -> Floats:
+        """The part of the original that the input's maps cover."""
+        return self.fit.frames_to_original(np.array([[0, 0, *self.fit.canvas]], np.float32))[0]
+
+    def findings(self, threshold: float) -> list["RawDetection"]:
+        logits = self.outputs["priors"][0] + self.outputs["votes"][0]
+        boxes = self.fit.boxes_to_original(self.outputs["boxes"][0])
+        scores, labels = sigmoid(logits), self.outputs["labels"][0].tolist()
+        visible = (boxes[:, 2:] - boxes[:, :2] >= 0.02).all(axis=1)
+        rows = np.flatnonzero((scores >= threshold) & (logits > MIN_LOGIT) & visible).tolist()
+        return [
+            RawDetection(self, row, labels[row], float(scores[row]), boxes[row]) for row in rows
+        ]
+
+
+@dataclass(eq=False)
+class RawDetection:
+    look: ForwardPass
+    row: int
+    label: int
+    """An index into the card's categories."""
+    score: float
+    box: Floats
+    """In the original's pixels."""
+    parts: dict[str, Arrays] = field(default_factory=dict)
+    """This object's row of the outputs of the graph of each task."""

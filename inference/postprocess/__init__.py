@@ -1,0 +1,1 @@
+"""From the network's outputs to masks, merged boxes and drawings."""

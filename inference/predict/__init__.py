@@ -1,0 +1,1 @@
+"""`houghnet predict`: files, folders and clips to results on disk."""

@@ -1,0 +1,55 @@
+"""The CPU runtime: OpenVINO."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from queue import LifoQueue
+
+from loky import cpu_count
+
+from houghnet.inference.runtime.bundle import Arrays, Bundle
+from houghnet.inference.runtime.devices import Runtime
+
+# Importing OpenVINO's model converter, which we do not use, sends usage statistics.
+sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+import openvino  # noqa: E402
+
+# One image keeps a few threads busy, so they share it: the same throughput, at less latency.
+THREADS_A_STREAM = 4
+MAX_BATCH = 2  # a larger one costs memory and gains nothing
+
+
+class CpuSession:
+    def __init__(self, core: openvino.Core, graph: Path, threads: int, streams: int) -> None:
+        settings = {
+            "INFERENCE_PRECISION_HINT": "f32",  # the default would be bfloat16 on some CPUs
+            "INFERENCE_NUM_THREADS": threads,
+            "NUM_STREAMS": streams,
+            "ENABLE_CPU_PINNING": False,
+            "CPU_RUNTIME_CACHE_CAPACITY": 24,  # by default, kernels for each shape pile up
+        }
+        self._model = core.compile_model(graph, "CPU", settings)
+        self._inputs = [port.any_name for port in self._model.inputs]
+        self._outputs = [port.names for port in self._model.outputs]  # a merged tensor has several
+        self._requests: LifoQueue[openvino.InferRequest] = LifoQueue()
+        for _ in range(streams):
+            self._requests.put(self._model.create_infer_request())
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        request = self._requests.get()
+        try:
+            outputs = request.infer([inputs[name] for name in self._inputs], share_inputs=True)
+        finally:
+            self._requests.put(request)
+        named = zip(self._outputs, outputs.to_tuple(), strict=True)
+        return {name: value for names, value in named for name in names}
+
+
+def open_cpu(bundle: Bundle) -> Runtime:
+    core, threads = openvino.Core(), cpu_count()  # which follows affinity and cgroup quotas
+    streams = max(1, threads // THREADS_A_STREAM)
+    with ThreadPoolExecutor() as pool:
+        opening = partial(CpuSession, core, threads=threads, streams=streams)
+        sessions = dict(zip(bundle.graphs, pool.map(opening, bundle.graphs.values()), strict=True))
+    return Runtime("cpu", sessions, workers=streams, max_batch=MAX_BATCH)

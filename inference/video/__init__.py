@@ -1,0 +1,1 @@
+"""Clips, live sources and tracking."""

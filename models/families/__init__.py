@@ -1,0 +1,1 @@
+"""Whole networks, one module for each family that a card can name."""

@@ -1,0 +1,1 @@
+"""The detectors that Union-over-Intersections is tried on. Each only makes `Predictions`."""

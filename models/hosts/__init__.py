@@ -1,1 +1,0 @@
-"""The detectors that Union-over-Intersections is tried on. Each only makes `Guesses`."""

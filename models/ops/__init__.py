@@ -1,0 +1,1 @@
+"""Box geometry, RoIAlign, decoding and small layers."""

@@ -1,0 +1,76 @@
+"""Features inside boxes, for heads that run only on the detections that were kept."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from houghnet.models.ops.boxes import around, centres, sizes
+from houghnet.models.ops.layers import Upsample, conv, residuals
+
+
+def enlarge(boxes: Tensor, factor: float) -> Tensor:
+    """The frame that a head looks through: a margin forgives a box that is a little off."""
+    return around(centres(boxes), sizes(boxes).clamp(min=1) * factor + 4)
+
+
+def roi_align(maps: Tensor, frames: Tensor, stride: int, shape: tuple[int, int]) -> Tensor:
+    """RoIAlign of maps [..., C, H, W] at frames [..., N, 4], to [..., N, C, *shape].
+
+    It is two matrix products, so it is anti-aliased, fast on a CPU and exports anywhere.
+    """
+    channels, height, width = maps.shape[-3:]
+    x1, y1, x2, y2 = (frames / stride).unbind(-1)
+    columns = _tents(x1, x2, shape[1], width).flatten(-3, -2) @ maps.flatten(-3, -2).mT
+    columns = columns.reshape(-1, shape[1] * channels, height)
+    cells = columns @ _tents(y1, y2, shape[0], height).reshape(-1, shape[0], height).mT
+    return cells.unflatten(1, (-1, channels)).movedim(1, -1).unflatten(0, frames.shape[:-1])
+
+
+def roi_align_each(
+    maps: Tensor, frames: Sequence[Tensor], stride: int, shape: tuple[int, int]
+) -> Tensor:
+    """`roi_align` for a batch, with one tensor of frames an image."""
+    return torch.cat([roi_align(maps[i], own, stride, shape) for i, own in enumerate(frames)])
+
+
+def _tents(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
+    """[..., bins, cells]: each bin's weights along one axis, fading to zero beyond the map."""
+    step = ((stop - start) / bins)[..., None, None]
+    numbers = torch.arange(bins, device=start.device)[:, None]
+    middles = start[..., None, None] + (numbers + 0.5) * step
+    distance = (torch.arange(cells, device=start.device) + 0.5 - middles).abs()
+    radius = step.clamp(min=1)
+    weights = (1 - distance / radius).relu()
+    return weights / torch.maximum(weights.sum(dim=-1, keepdim=True), radius / 2)
+
+
+class RegionNet(nn.Module):
+    """Three levels, cropped coarse to fine and merged into [N, width / 2, *shape]."""
+
+    def __init__(self, channels: tuple[int, int, int], width: int, shape: tuple[int, int]) -> None:
+        super().__init__()
+        self.shapes = [(shape[0] // step, shape[1] // step) for step in (1, 2, 4)]
+        self.fine = conv(channels[0], width // 2, 1)
+        self.middle = conv(channels[1] + channels[0], width, 1)
+        self.coarse = conv(channels[2], width, 1)
+        self.extent = nn.Linear(2, width)
+        self.place = nn.Parameter(torch.zeros(1, width, *self.shapes[2]))
+        self.coarse_up = nn.Sequential(residuals(width, 1, 2, 1), Upsample(width, width))
+        self.middle_up = nn.Sequential(residuals(width, 1, 2, 1), Upsample(width, width // 2))
+        self.merge = residuals(width // 2, 1)
+
+    def forward(
+        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, frames: Sequence[Tensor]
+    ) -> Tensor:
+        fine, middle, coarse = (
+            roi_align_each(maps, frames, stride, shape)
+            for maps, stride, shape in zip(
+                (stride8, stride16, stride32), (8, 16, 32), self.shapes, strict=True
+            )
+        )
+        extent = self.extent((sizes(torch.cat(list(frames))) / 128).log())[..., None, None]
+        x = self.coarse(coarse) + (self.place + extent).to(coarse.dtype)
+        middle = torch.cat([middle, nn.functional.avg_pool2d(fine, 2)], dim=1)
+        x = self.coarse_up(x) + self.middle(middle)
+        return self.merge(self.middle_up(x) + self.fine(fine))

@@ -1,0 +1,1 @@
+"""What a model is, as records that cards and recipes hold. No torch."""

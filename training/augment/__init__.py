@@ -1,0 +1,1 @@
+"""Augmented images, with their labels moved to match."""

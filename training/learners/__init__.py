@@ -1,1 +1,0 @@
-"""Networks that train whole, each wrapped in a module that takes a batch and returns its losses."""

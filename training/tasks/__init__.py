@@ -1,0 +1,1 @@
+"""What each network learns from, and by which losses."""
