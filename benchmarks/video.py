@@ -15,7 +15,7 @@ from houghnet.inference.trace import Trace
 from houghnet.inference.video.clips import Clip
 from houghnet.models.spec.names import DEFAULT_MODEL
 from houghnet.training.data.dataset import Dataset, Instance, Sample
-from houghnet.training.data.mot import PERSON
+from houghnet.training.data.formats.mot import PERSON
 
 BLUR_SIGMA = 6
 

@@ -18,7 +18,7 @@ from houghnet.inference.runtime import cpu
 from houghnet.service.settings import Settings
 from houghnet.service.state import Service
 from houghnet.training.data.audit import Audit
-from houghnet.training.data.coco import read_coco
+from houghnet.training.data.formats.coco import read_coco
 from houghnet.training.evaluation.metrics import score
 from tests.servers import Server
 from tests.support import ASTRONAUT, CAT, COFFEE, encoded, houghnet

@@ -14,8 +14,8 @@ from houghnet.models.errors import DataError, ModelError
 from houghnet.models.families.registry import build
 from houghnet.models.spec.card import Card, Category
 from houghnet.training.data.audit import Audit
-from houghnet.training.data.coco import read_coco
 from houghnet.training.data.dataset import Cuboid, Dataset, Instance, Sample
+from houghnet.training.data.formats.coco import read_coco
 from houghnet.training.data.sampling import choose
 from houghnet.training.defaults import complete
 from houghnet.training.pipeline import train

@@ -9,7 +9,7 @@ from houghnet.inference.options import Options
 from houghnet.inference.postprocess.coco import coco_results
 from houghnet.inference.replies import Detection
 from houghnet.training.data.audit import Audit
-from houghnet.training.data.coco import read_coco
+from houghnet.training.data.formats.coco import read_coco
 from houghnet.training.evaluation.evaluate import evaluate
 from houghnet.training.evaluation.metrics import score
 from houghnet.training.evaluation.pictures import labels_of

@@ -11,8 +11,8 @@ from houghnet.models.ops.boxes import cell_centres
 from houghnet.models.vote_field import COARSE
 from houghnet.training.augment.views import View, draw_view
 from houghnet.training.data.audit import Audit, skeleton_of
-from houghnet.training.data.coco import read_coco
 from houghnet.training.data.dataset import Instance, Sample
+from houghnet.training.data.formats.coco import read_coco
 from houghnet.training.features import CachedFeatures, LiveFeatures
 from houghnet.training.losses.dense import dense_losses, extent_losses, penalty_reduced_focal
 from houghnet.training.losses.targets import (

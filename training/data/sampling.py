@@ -9,8 +9,8 @@ import numpy as np
 from houghnet.models.errors import DataError
 from houghnet.models.files import write_atomically
 from houghnet.training.data.audit import Audit
-from houghnet.training.data.coco import read_coco
 from houghnet.training.data.dataset import Dataset
+from houghnet.training.data.formats.coco import read_coco
 
 AREAS = (32**2, 96**2)
 SWAPS = 200_000

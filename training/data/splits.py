@@ -9,12 +9,12 @@ from pathlib import Path
 from houghnet.models.errors import DataError
 from houghnet.models.spec.card import Category
 from houghnet.training.data.audit import Audit
-from houghnet.training.data.coco import read_coco
 from houghnet.training.data.dataset import Dataset
-from houghnet.training.data.kitti import kitti_root, read_kitti
-from houghnet.training.data.mot import read_mot, sequences
-from houghnet.training.data.voc import read_voc
-from houghnet.training.data.yolo import read_yolo
+from houghnet.training.data.formats.coco import read_coco
+from houghnet.training.data.formats.kitti import kitti_root, read_kitti
+from houghnet.training.data.formats.mot import read_mot, sequences
+from houghnet.training.data.formats.voc import read_voc
+from houghnet.training.data.formats.yolo import read_yolo
 
 ENTRIES = (
     "data.yaml",
