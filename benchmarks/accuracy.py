@@ -28,7 +28,7 @@ def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int
         frame = detector.forward(detector.read(sample.path, options, Trace()), options, Trace())
         found, decoder = (
             {},
-            _decoder(frame.look) if "fusion" in detector.card.architecture.parts else None,
+            _decoder(frame.forward_pass) if "fusion" in detector.card.architecture.parts else None,
         )
         result = detector.postprocess(frame, [], options, Trace())
         assert result.explanation
@@ -71,7 +71,7 @@ def _decoder(look: ForwardPass) -> list[Detection]:
     """DETR's own decoding: each query's best class."""
     logits = look.outputs["query_logits"][0]
     chances = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))[:, :-1]
-    boxes = look.fit.boxes_to_original(look.outputs["query_boxes"][0])
+    boxes = look.resize.boxes_to_original(look.outputs["query_boxes"][0])
     return [
         Detection(id="", label="", class_id=own.argmax(), score=own.max(), box=box.tolist())
         for own, box in zip(chances, boxes, strict=True)

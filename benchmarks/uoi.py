@@ -116,7 +116,7 @@ def crowd(clip: Path, truth: Path, every: int = 5) -> None:
             look = ForwardPass(
                 fit_, {k: v.numpy() for k, v in network.postprocess(features, maps).items()}
             )
-            people = [finding for finding in look.findings(0) if finding.label == 0]
+            people = [finding for finding in look.detections(0) if finding.label == 0]
             limits = sample.width, sample.height
             found[name][sample.id] = [to_detection("", f, network.card, limits) for f in people]
             rows = [f.row for f in people if f.score >= network.card.threshold]
@@ -134,10 +134,10 @@ def _mergers(sample: Sample, look: ForwardPass, rows: list[int]) -> list[int]:
     people = np.reshape([instance.box for instance in sample.instances], (-1, 4))
     merged = 0
     for row in rows:
-        overlap = iou(look.fit.boxes_to_original(look.outputs["parts"][0, row]), people)
+        overlap = iou(look.resize.boxes_to_original(look.outputs["parts"][0, row]), people)
         merged += len(set(overlap.argmax(axis=1)[overlap.max(axis=1) > 0.3])) > 1
     crowded = people[(iou(people, people) > 0.2).sum(axis=1) > 1]
-    boxes = look.fit.boxes_to_original(look.outputs["boxes"][0, rows])
+    boxes = look.resize.boxes_to_original(look.outputs["boxes"][0, rows])
     overlap, hits = iou(crowded, boxes), 0
     while overlap.max(initial=0) >= 0.5:
         person, box = np.unravel_index(overlap.argmax(), overlap.shape)

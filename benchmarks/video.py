@@ -44,12 +44,12 @@ def video(
     samples = data.samples
 
     def run(sample: Sample) -> dict[tuple[str, bool], list[Detection]]:
-        memory = detector.forward(photos[sample.id - gap], options, Trace()).memory
+        memory = detector.forward(photos[sample.id - gap], options, Trace()).features
         found = {}
         for condition, pixels in _conditions(photos[sample.id].pixels, sample).items():
             frame = detector.forward(Photo(pixels, sample.width, sample.height), options, Trace())
             for helped in (True, False):
-                memories = [memory] * (helped and memory.continues(frame.memory))
+                memories = [memory] * (helped and memory.continues(frame.features))
                 result = detector.postprocess(frame, memories, options, Trace())
                 found[condition, helped] = result.detections
         return found

@@ -37,15 +37,15 @@ class Frame:
     """A photo that has passed the network."""
 
     photo: Photo
-    look: ForwardPass
+    forward_pass: ForwardPass
     version: str
     temporal_output: str | None
     """The output that temporal votes need of it."""
 
     @cached_property
-    def memory(self) -> "FrameFeatures":
+    def features(self) -> "FrameFeatures":
         kept = (
-            self.look.outputs[self.temporal_output]
+            self.forward_pass.outputs[self.temporal_output]
             if self.temporal_output
             else np.empty(0, np.float32)
         )
@@ -115,8 +115,8 @@ class Detector:
                 )
         frame = self.forward(photo, options, trace)
         others = others if frame.temporal_output else []
-        memories = (self.forward(other, options, trace).memory for other in others)
-        kept = [memory for memory in memories if memory.continues(frame.memory)]
+        auxiliaries = (self.forward(other, options, trace).features for other in others)
+        kept = [other for other in auxiliaries if other.continues(frame.features)]
         return self.postprocess(frame, kept, options, trace)
 
     def read(self, image: ImageLike, options: Options, trace: Trace) -> Photo:
@@ -129,40 +129,41 @@ class Detector:
 
     def forward(self, photo: Photo, options: Options, trace: Trace) -> Frame:
         """The costly half of detection, which needs no other frame."""
-        fit = Resize.plan(photo.width, photo.height, self.size(options), self.card.padding)
-        look = self._look(fit, photo.pixels, trace)
-        return Frame(photo, look, self.name.version, self.card.architecture.temporal_output)
+        resize = Resize.plan(photo.width, photo.height, self.size(options), self.card.padding)
+        forward_pass = self._run(resize, photo.pixels, trace)
+        return Frame(photo, forward_pass, self.name.version, self.card.architecture.temporal_output)
 
     def postprocess(
-        self, frame: Frame, memories: Sequence[FrameFeatures], options: Options, trace: Trace
+        self, frame: Frame, auxiliaries: Sequence[FrameFeatures], options: Options, trace: Trace
     ) -> Result:
         """The cheap half: temporal votes, the threshold, then masks and poses of what is kept.
 
-        `memories` are of frames that this one continues.
+        `auxiliaries` are of frames that this one continues.
         """
-        photo, look = frame.photo, frame.look
-        if frame.temporal_output and (hidden := [memory.hidden for memory in memories]):
+        photo, forward_pass = frame.photo, frame.forward_pass
+        if frame.temporal_output and (hidden := [other.hidden for other in auxiliaries]):
             with trace.stage("infer"):
-                inputs = look.outputs | {"auxiliary": np.stack(hidden, axis=1)}
-                look = ForwardPass(
-                    look.fit, look.outputs | self.runtime.sessions["temporal"](inputs)
+                inputs = forward_pass.outputs | {"auxiliary": np.stack(hidden, axis=1)}
+                forward_pass = ForwardPass(
+                    forward_pass.resize,
+                    forward_pass.outputs | self.runtime.sessions["temporal"](inputs),
                 )
-        findings = self._select(self._findings(look, photo, options, trace), options, trace)
+        found = self._select(self._candidates(forward_pass, photo, options, trace), options, trace)
         if options.tile:
-            for fit, pixels in tiles(photo, self.size(options), self.card.padding):
-                tile = self._look(fit, pixels, trace)
-                findings += self._select(tile.findings(self._threshold(options)), options, trace)
+            for resize, pixels in tiles(photo, self.size(options), self.card.padding):
+                tile = self._run(resize, pixels, trace)
+                found += self._select(tile.detections(self._threshold(options)), options, trace)
                 # The other maps are megabytes, which many tiles should not pile up.
                 tile.outputs = {k: v for k, v in tile.outputs.items() if k in EXPLAINING}
-            findings = merge(findings, photo)[: options.max_detections]
+            found = merge(found, photo)[: options.max_detections]
 
         reply_id = secrets.token_hex(16)
         limits = photo.width, photo.height
         detections = [
-            to_detection(f"{reply_id}-{number}", finding, self.card, limits, options.camera)
-            for number, finding in enumerate(findings)
+            to_detection(f"{reply_id}-{number}", raw, self.card, limits, options.camera)
+            for number, raw in enumerate(found)
         ]
-        explanation = explain(self.bundle, photo, look, findings) if options.explain else None
+        explanation = explain(self.bundle, photo, forward_pass, found) if options.explain else None
         return Result(
             id=reply_id,
             model=self.name,
@@ -174,55 +175,68 @@ class Detector:
             explanation=explanation,
         )
 
-    def _look(self, fit: Resize, pixels: Pixels, trace: Trace) -> ForwardPass:
+    def _run(self, resize: Resize, pixels: Pixels, trace: Trace) -> ForwardPass:
         with trace.stage("decode"):
-            image = fit.apply(pixels)
-        return ForwardPass(fit, self.batcher(image, trace))
+            image = resize.apply(pixels)
+        return ForwardPass(resize, self.batcher(image, trace))
 
     def _threshold(self, options: Options) -> float:
         return self.card.threshold if options.threshold is None else options.threshold
 
-    def _findings(
-        self, look: ForwardPass, photo: Photo, options: Options, trace: Trace
+    def _candidates(
+        self, forward_pass: ForwardPass, photo: Photo, options: Options, trace: Trace
     ) -> list[RawDetection]:
         if options.augment == "none":
-            return look.findings(self._threshold(options))
+            return forward_pass.detections(self._threshold(options))
         if options.augment == "flip":
-            mirrored = self._look(look.fit, np.ascontiguousarray(photo.pixels[:, ::-1]), trace)
-            merged = average_mirrored(look.findings(0), mirrored.findings(0), photo.width)
+            mirrored = self._run(
+                forward_pass.resize, np.ascontiguousarray(photo.pixels[:, ::-1]), trace
+            )
+            merged = average_mirrored(
+                forward_pass.detections(0), mirrored.detections(0), photo.width
+            )
         else:
-            looks = [self._look(f, photo.pixels, trace) for f in other_scales(self.card, look.fit)]
-            merged = soft_nms(look.findings(0), [f for own in looks for f in own.findings(0)])
-        return [finding for finding in merged if finding.score >= self._threshold(options)]
+            passes = [
+                self._run(f, photo.pixels, trace)
+                for f in other_scales(self.card, forward_pass.resize)
+            ]
+            merged = soft_nms(
+                forward_pass.detections(0), [f for p in passes for f in p.detections(0)]
+            )
+        return [raw for raw in merged if raw.score >= self._threshold(options)]
 
     def _select(
-        self, findings: list[RawDetection], options: Options, trace: Trace
+        self, found: list[RawDetection], options: Options, trace: Trace
     ) -> list[RawDetection]:
-        """The findings that the caller wants, with their masks, poses and 3D boxes."""
+        """The detections that the caller wants, with their masks, poses and 3D boxes."""
         categories, skeleton = self.card.categories, self.card.skeleton
-        findings = [
-            finding
-            for finding in findings
-            if not options.classes or categories[finding.label].name in options.classes
+        found = [
+            raw
+            for raw in found
+            if not options.classes or categories[raw.label].name in options.classes
         ][: options.max_detections]
         runs = []
         for task in set(options.tasks) - {"boxes"}:
-            wanted = findings
+            wanted = found
             if task == "keypoints" and skeleton:
-                wanted = [f for f in findings if categories[f.label].id == skeleton.category_id]
-            for look in {finding.look for finding in wanted}:
-                runs.append((task, look, [f for f in wanted if f.look is look]))
+                wanted = [f for f in found if categories[f.label].id == skeleton.category_id]
+            for forward_pass in {raw.forward_pass for raw in wanted}:
+                runs.append(
+                    (task, forward_pass, [f for f in wanted if f.forward_pass is forward_pass])
+                )
         if runs:  # these graphs are too small to keep the cores busy one at a time
             with trace.stage("infer"):
                 list(threaded_map(lambda run: self._add_part(*run), runs, len(runs)))
-        return findings
+        return found
 
-    def _add_part(self, task: str, look: ForwardPass, findings: list[RawDetection]) -> None:
-        for start in range(0, len(findings), INSTANCES_A_RUN):
-            group = findings[start : start + INSTANCES_A_RUN]
-            boxes, cells = (look.outputs[k][0, [f.row for f in group]] for k in ("boxes", "cells"))
-            kept = {"kept": look.fit.clip(boxes), "kept_cells": cells}
-            outputs = self.runtime.sessions[task](look.outputs | kept)
-            for row, finding in enumerate(group):
+    def _add_part(self, task: str, forward_pass: ForwardPass, found: list[RawDetection]) -> None:
+        for start in range(0, len(found), INSTANCES_A_RUN):
+            group = found[start : start + INSTANCES_A_RUN]
+            boxes, cells = (
+                forward_pass.outputs[k][0, [f.row for f in group]] for k in ("boxes", "cells")
+            )
+            kept = {"kept": forward_pass.resize.clip(boxes), "kept_cells": cells}
+            outputs = self.runtime.sessions[task](forward_pass.outputs | kept)
+            for row, raw in enumerate(group):
                 # A bottom-up head has one heat map for all, not one each.
-                finding.parts[task] = {k: v[row % len(v)] for k, v in outputs.items()}
+                raw.task_outputs[task] = {k: v[row % len(v)] for k, v in outputs.items()}

@@ -1,4 +1,4 @@
-"""A look is one pass of the network over a photo or a tile. A finding is one of its rows."""
+"""One pass of the network over a photo or a tile, and the rows of its outputs."""
 
 from dataclasses import dataclass, field
 
@@ -17,18 +17,20 @@ def sigmoid(logits: Floats) -> Floats:
 
 @dataclass(eq=False)
 class ForwardPass:
-    fit: Resize
+    resize: Resize
     outputs: Arrays
     """The `detect` graph's, with a batch axis of length 1."""
 
     @property
     def frame(self) -> Floats:
         """The part of the original that the input's maps cover."""
-        return self.fit.frames_to_original(np.array([[0, 0, *self.fit.canvas]], np.float32))[0]
+        return self.resize.frames_to_original(np.array([[0, 0, *self.resize.canvas]], np.float32))[
+            0
+        ]
 
-    def findings(self, threshold: float) -> list["RawDetection"]:
+    def detections(self, threshold: float) -> list["RawDetection"]:
         logits = self.outputs["priors"][0] + self.outputs["votes"][0]
-        boxes = self.fit.boxes_to_original(self.outputs["boxes"][0])
+        boxes = self.resize.boxes_to_original(self.outputs["boxes"][0])
         scores, labels = sigmoid(logits), self.outputs["labels"][0].tolist()
         visible = (boxes[:, 2:] - boxes[:, :2] >= 0.02).all(axis=1)
         rows = np.flatnonzero((scores >= threshold) & (logits > MIN_LOGIT) & visible).tolist()
@@ -39,12 +41,12 @@ class ForwardPass:
 
 @dataclass(eq=False)
 class RawDetection:
-    look: ForwardPass
+    forward_pass: ForwardPass
     row: int
     label: int
     """An index into the card's categories."""
     score: float
     box: Floats
     """In the original's pixels."""
-    parts: dict[str, Arrays] = field(default_factory=dict)
+    task_outputs: dict[str, Arrays] = field(default_factory=dict)
     """This object's row of the outputs of the graph of each task."""

@@ -52,29 +52,31 @@ class Result(Reply):
 
 def to_detection(
     detection_id: str,
-    finding: RawDetection,
+    raw: RawDetection,
     card: Card,
     limits: tuple[int, int],
     camera: tuple[float, ...] | None = None,
 ) -> Detection:
     """`limits` are the original's width and height."""
-    category, fit = card.categories[finding.label], finding.look.fit
+    category, resize = card.categories[raw.label], raw.forward_pass.resize
     detection = Detection(
         id=detection_id,
         label=category.name,
         class_id=category.id,
-        score=finding.score,
-        box=finding.box.astype(float).round(2).clip(0, 2 * limits).tolist(),
+        score=raw.score,
+        box=raw.box.astype(float).round(2).clip(0, 2 * limits).tolist(),
     )
-    if mask := finding.parts.get("masks"):
-        detection.mask = paste(mask["logits"], fit.frames_to_original(mask["frames"])[0], *limits)
-    if card.skeleton and (pose := finding.parts.get("keypoints")):
-        points = fit.points_to_original(pose["points"]).astype(float).round(2).clip(0, limits)
+    if mask := raw.task_outputs.get("masks"):
+        detection.mask = paste(
+            mask["logits"], resize.frames_to_original(mask["frames"])[0], *limits
+        )
+    if card.skeleton and (pose := raw.task_outputs.get("keypoints")):
+        points = resize.points_to_original(pose["points"]).astype(float).round(2).clip(0, limits)
         scores = sigmoid(pose["priors"] + pose["votes"]).astype(float).round(4)
         detection.keypoints = [
             Keypoint(name=name, x=x, y=y, score=score)
             for name, (x, y), score in zip(card.skeleton.joints, points, scores, strict=True)
         ]
-    if camera and (row := finding.parts.get("boxes3d")):
-        detection.box3d = lift(row, finding.box, camera_of(camera), float(fit.scale[1]))
+    if camera and (row := raw.task_outputs.get("boxes3d")):
+        detection.box3d = lift(row, raw.box, camera_of(camera), float(resize.scale[1]))
     return detection

@@ -25,7 +25,7 @@ PICTURE_SIDE = 1280
 SHARED = -1
 """The channel of a target that listens to all of the scalable head's maps."""
 EXPLAINING = ("priors", "votes", "cells", "hidden", "motion", "shared", "parts")
-"""The outputs of a look that its findings are explained from."""
+"""The outputs of a forward pass that its detections are explained from."""
 HIDDEN_OF = {"spatial": "hidden", "temporal": "motion"}
 
 
@@ -152,7 +152,7 @@ def _received(hidden: Floats, regions: Floats, weights: Floats, row: int, column
 
 
 def explain(
-    bundle: Bundle, photo: Photo, whole: ForwardPass, findings: list[RawDetection]
+    bundle: Bundle, photo: Photo, whole: ForwardPass, detections: list[RawDetection]
 ) -> Explanation | None:
     """None for a model that neither votes nor unites."""
     if not bundle.voters and "parts" not in whole.outputs:
@@ -178,13 +178,13 @@ def explain(
         arrays[f"{source}.weights.{channel}"] = weights if channel == SHARED else weights[channel]
         return numbers[owner, source]
 
-    for number, finding in enumerate(findings):
-        look, outputs = finding.look, finding.look.outputs
-        prior, votes, cell = (outputs[key][0, finding.row] for key in ("priors", "votes", "cells"))
-        title, box = bundle.card.categories[finding.label].name, finding.box.tolist()
-        channel = SHARED if "shared" in outputs else finding.label
+    for number, raw in enumerate(detections):
+        forward_pass, outputs = raw.forward_pass, raw.forward_pass.outputs
+        prior, votes, cell = (outputs[key][0, raw.row] for key in ("priors", "votes", "cells"))
+        title, box = bundle.card.categories[raw.label].name, raw.box.tolist()
+        channel = SHARED if "shared" in outputs else raw.label
         voting = tuple(
-            add_features(look, source, outputs[name][0], look.frame, channel)
+            add_features(forward_pass, source, outputs[name][0], forward_pass.frame, channel)
             for source, name in HIDDEN_OF.items()
             if name in outputs
         )
@@ -196,16 +196,16 @@ def explain(
             channel=channel,
             cell=cell,
             feature_maps=voting,
-            mix=_mix(bundle, finding, cell) if channel == SHARED else None,
-            parts=_parts(finding) if "parts" in outputs else None,
+            mix=_mix(bundle, raw, cell) if channel == SHARED else None,
+            parts=_parts(raw) if "parts" in outputs else None,
         )
-        if bundle.card.skeleton and (pose := finding.parts.get("keypoints")):
-            points = look.fit.points_to_original(pose["points"]).tolist()
+        if bundle.card.skeleton and (pose := raw.task_outputs.get("keypoints")):
+            points = forward_pass.resize.points_to_original(pose["points"]).tolist()
             for joint, name in enumerate(bundle.card.skeleton.joints):
                 voting = ()
                 if "hidden" in pose:
-                    frame = look.fit.frames_to_original(pose["frames"])[0]
-                    owner = look, frame.tobytes()
+                    frame = forward_pass.resize.frames_to_original(pose["frames"])[0]
+                    owner = forward_pass, frame.tobytes()
                     voting = (add_features(owner, "joints", pose["hidden"], frame, joint),)
                 targets[f"{number}/{name}"] = Target(
                     title=name,
@@ -227,14 +227,14 @@ def explain(
     return Explanation(index, arrays)
 
 
-def _mix(bundle: Bundle, finding: RawDetection, cell: int) -> list[list[float]]:
-    shared = finding.look.outputs["shared"][0]
+def _mix(bundle: Bundle, raw: RawDetection, cell: int) -> list[list[float]]:
+    shared = raw.forward_pass.outputs["shared"][0]
     row, column = divmod(cell, shared.shape[2])
     lit = np.pad(shared > 0, ((0, 0), (1, 1), (1, 1)))[:, row : row + 3, column : column + 3]
-    return (bundle.voters["spatial.mix"][finding.label] * lit).reshape(-1, 9).T.tolist()
+    return (bundle.voters["spatial.mix"][raw.label] * lit).reshape(-1, 9).T.tolist()
 
 
-def _parts(finding: RawDetection) -> list[Rectangle]:
+def _parts(raw: RawDetection) -> list[Rectangle]:
     """A small group repeats its leader."""
-    parts = finding.look.fit.boxes_to_original(finding.look.outputs["parts"][0, finding.row])
+    parts = raw.forward_pass.resize.boxes_to_original(raw.forward_pass.outputs["parts"][0, raw.row])
     return list(dict.fromkeys(map(tuple, parts.astype(float).round(2).tolist())))

@@ -19,45 +19,47 @@ def other_scales(card: Card, plain: Resize) -> list[Resize]:
     sides = [max(plain.content) * zoom for zoom in ZOOMS]
     if card.padding:
         limit = max(card.sizes)
-        fits = [Resize.padded(width, height, min(side, limit), card.padding) for side in sides]
+        resizes = [Resize.padded(width, height, min(side, limit), card.padding) for side in sides]
     else:
         nearest = [min(card.sizes, key=lambda size: abs(size - side)) for side in sides]
-        fits = [Resize.plan(width, height, size) for size in nearest]
-    return [fit for fit in dict.fromkeys(fits) if fit != plain]
+        resizes = [Resize.plan(width, height, size) for size in nearest]
+    return [resize for resize in dict.fromkeys(resizes) if resize != plain]
 
 
 def average_mirrored(
-    findings: list[RawDetection], mirrored: list[RawDetection], width: int
+    detections: list[RawDetection], mirrored: list[RawDetection], width: int
 ) -> list[RawDetection]:
-    """Average each finding with its twin in the mirrored photo, as the paper averages the maps."""
+    """Average each raw with its twin in the mirrored photo, as the paper averages the maps."""
     others = [replace(f, box=np.abs([width, 0, width, 0] - f.box[[2, 1, 0, 3]])) for f in mirrored]
-    overlap, averaged = _overlap(findings, others), []
+    overlap, averaged = _overlap(detections, others), []
     unseen = min((other.score for other in others), default=0) / 2
-    for finding, own in zip(findings, overlap, strict=True):
-        score, box = unseen, finding.box
+    for raw, own in zip(detections, overlap, strict=True):
+        score, box = unseen, raw.box
         if own.max(initial=0) >= SAME_OBJECT:
             twin = others[own.argmax()]
             overlap[:, own.argmax()] = 0
             score, box = twin.score, twin.box
-        total = finding.score + score + 1e-12
-        mean = finding.box + (box - finding.box) * (score / total)
-        averaged.append(replace(finding, score=total / 2, box=mean.astype(np.float32)))
-    return sorted(averaged, key=lambda finding: -finding.score)
+        total = raw.score + score + 1e-12
+        mean = raw.box + (box - raw.box) * (score / total)
+        averaged.append(replace(raw, score=total / 2, box=mean.astype(np.float32)))
+    return sorted(averaged, key=lambda raw: -raw.score)
 
 
 def soft_nms(plain: list[RawDetection], others: list[RawDetection]) -> list[RawDetection]:
     """Gaussian Soft-NMS (Bodla et al., 2017) of all passes, best first.
 
-    A finding takes the voters of its twin in the plain pass, if it has one.
+    A raw takes the voters of its twin in the plain pass, if it has one.
     """
-    findings = plain + others
-    overlap = _overlap(findings, findings)
-    scores, kept = np.array([finding.score for finding in findings]), []
+    detections = plain + others
+    overlap = _overlap(detections, detections)
+    scores, kept = np.array([raw.score for raw in detections]), []
     while scores.max(initial=0) > FLOOR:
         best = scores.argmax()
         twins = overlap[best, : len(plain)]
-        source = plain[twins.argmax()] if twins.max(initial=0) >= SAME_OBJECT else findings[best]
-        kept.append(replace(source, score=float(scores[best]), box=findings[best].box, parts={}))
+        source = plain[twins.argmax()] if twins.max(initial=0) >= SAME_OBJECT else detections[best]
+        kept.append(
+            replace(source, score=float(scores[best]), box=detections[best].box, task_outputs={})
+        )
         scores = scores * np.exp(-np.square(overlap[best]) / SIGMA)
         scores[best] = 0
     return kept
@@ -65,5 +67,5 @@ def soft_nms(plain: list[RawDetection], others: list[RawDetection]) -> list[RawD
 
 def _overlap(a: list[RawDetection], b: list[RawDetection]) -> Floats:
     """[A, B]: the IoU, and 0 between classes."""
-    boxes = (np.reshape([finding.box for finding in own], (-1, 4)) for own in (a, b))
-    return iou(*boxes) * np.equal.outer(*([finding.label for finding in own] for own in (a, b)))
+    boxes = (np.reshape([raw.box for raw in own], (-1, 4)) for own in (a, b))
+    return iou(*boxes) * np.equal.outer(*([raw.label for raw in own] for own in (a, b)))

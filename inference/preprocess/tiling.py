@@ -29,8 +29,8 @@ def tiles(photo: Photo, size: int, padding: int | None = None) -> Iterator[tuple
     scale_x, scale_y = photo.width / width, photo.height / height
     for y, x in product(_starts(height, side), _starts(width, side)):
         pixels = photo.pixels[y : y + side, x : x + side]
-        fit = Resize.plan(pixels.shape[1] * scale_x, pixels.shape[0] * scale_y, size, padding)
-        yield replace(fit, origin=(x * scale_x, y * scale_y)), pixels
+        resize = Resize.plan(pixels.shape[1] * scale_x, pixels.shape[0] * scale_y, size, padding)
+        yield replace(resize, origin=(x * scale_x, y * scale_y)), pixels
 
 
 def _starts(length: int, side: int) -> list[int]:
@@ -39,20 +39,20 @@ def _starts(length: int, side: int) -> list[int]:
     return [round(start) for start in np.linspace(0, spare, count)]
 
 
-def merge(findings: list[RawDetection], photo: Photo) -> list[RawDetection]:
+def merge(detections: list[RawDetection], photo: Photo) -> list[RawDetection]:
     """Drop what a tile's edge cut, and the worse of two looks at one object. Best first."""
-    whole = [finding for finding in findings if not _is_cut(finding, photo)]
+    whole = [raw for raw in detections if not _is_cut(raw, photo)]
     kept: dict[int, list[RawDetection]] = {}
-    for finding in sorted(whole, key=lambda finding: -finding.score):
-        same_class = kept.setdefault(finding.label, [])
-        rivals = [other.box for other in same_class if other.look is not finding.look]
-        if not rivals or iou(finding.box[None], np.stack(rivals)).max() < 0.5:
-            same_class.append(finding)
+    for raw in sorted(whole, key=lambda raw: -raw.score):
+        same_class = kept.setdefault(raw.label, [])
+        rivals = [other.box for other in same_class if other.forward_pass is not raw.forward_pass]
+        if not rivals or iou(raw.box[None], np.stack(rivals)).max() < 0.5:
+            same_class.append(raw)
     return sorted((f for group in kept.values() for f in group), key=lambda f: -f.score)
 
 
-def _is_cut(finding: RawDetection, photo: Photo) -> bool:
-    fit = finding.look.fit
-    tile = np.array([*fit.origin, *np.add(fit.origin, fit.original)])
+def _is_cut(raw: RawDetection, photo: Photo) -> bool:
+    resize = raw.forward_pass.resize
+    tile = np.array([*resize.origin, *np.add(resize.origin, resize.original)])
     inner = np.abs(tile - [0, 0, photo.width, photo.height]) > 1
-    return bool((inner & (np.abs(finding.box - tile) < EDGE * max(fit.original))).any())
+    return bool((inner & (np.abs(raw.box - tile) < EDGE * max(resize.original))).any())

@@ -86,10 +86,10 @@ class Stream:
 
     def advance(self, frame: Frame, options: Options, trace: Trace) -> Result:
         with self._lock:
-            memories = [memory for memory in self._memories if memory.continues(frame.memory)]
+            memories = [memory for memory in self._memories if memory.continues(frame.features)]
             result = self.detector.postprocess(frame, memories, options, trace)
             if not memories:
                 self._tracks.restart()
             self._tracks.label(result.detections)
-            self._memories.append(frame.memory)
+            self._memories.append(frame.features)
             return result

@@ -25,7 +25,7 @@ def test_a_mirrored_twin_is_averaged_in_and_a_lone_finding_is_weakened():
 def test_soft_nms_weakens_by_overlap_and_keeps_the_plain_passs_voters():
     plain = [finding(0.5, [0, 0, 10, 8])]
     others = [finding(0.8, [0, 0, 10, 10], look="large"), finding(0.4, [0, 0, 10, 10], 1, "large")]
-    kept = [(own.look, own.label, own.score, own.box[3]) for own in soft_nms(plain, others)]
+    kept = [(own.forward_pass, own.label, own.score, own.box[3]) for own in soft_nms(plain, others)]
     weakened = pytest.approx(0.5 * math.exp(-(0.8**2) / 0.5))
     assert kept == [("plain", 0, 0.8, 10), ("large", 1, 0.4, 10), ("plain", 0, weakened, 8)]
 

@@ -31,7 +31,7 @@ def detect_all(
             view.fit, {key: outputs[key].cpu().numpy() for key in Detections._fields}
         )
         limits = sample.width, sample.height
-        found[sample.id] = [to_detection("", f, card, limits) for f in look.findings(0)]
+        found[sample.id] = [to_detection("", f, card, limits) for f in look.detections(0)]
     return found
 
 
