@@ -16,8 +16,8 @@ from houghnet.service.metrics import Metrics
 from houghnet.service.observability import log
 from houghnet.service.registry import Registry
 from houghnet.service.settings import MEGABYTE, Settings
-from houghnet.service.stream_table import StreamTable
-from houghnet.service.vote_store import MemoryStore, VoteStore, VoteStoreError
+from houghnet.service.stores.streams import StreamTable
+from houghnet.service.stores.votes import MemoryStore, VoteStore, VoteStoreError
 
 
 class Service:
@@ -88,7 +88,7 @@ def _vote_store(settings: Settings) -> VoteStore:
     if settings.redis_url is None:
         return MemoryStore(settings.votes_seconds, settings.votes_mb * MEGABYTE)
     try:
-        from houghnet.service.redis_store import RedisStore
+        from houghnet.service.stores.redis import RedisStore
 
         return RedisStore(settings.redis_url.get_secret_value(), settings.votes_seconds)
     except ImportError:

@@ -14,7 +14,7 @@ from houghnet.models.errors import InputError
 from houghnet.models.spec.record import Record
 from houghnet.service.problems import retry_later
 from houghnet.service.state import Service, Shared, authorised
-from houghnet.service.vote_store import VoteStoreError
+from houghnet.service.stores.votes import VoteStoreError
 
 router = APIRouter(tags=["votes"], dependencies=[Depends(authorised)])
 ID = re.compile(r"([0-9a-f]{32})(?:-([0-9]{1,4}))?")

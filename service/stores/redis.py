@@ -6,7 +6,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from houghnet.service.vote_store import VoteStoreError
+from houghnet.service.stores.votes import VoteStoreError
 
 TIMEOUT_SECONDS = 0.5
 
