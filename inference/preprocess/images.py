@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import os
 import struct
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -12,9 +13,16 @@ from typing import IO
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageChops, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from houghnet.inference.budget import Budget
+from houghnet.inference.preprocess.deep import (
+    DeepTiff,
+    from_bands,
+    is_deep_png,
+    open_deep_tiff,
+    read_deep_png,
+)
 from houghnet.models.errors import InputError, TooLargeError, UnsupportedMediaError
 
 Pixels = NDArray[np.uint8]
@@ -44,6 +52,7 @@ _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.erro
 pillow_heif.register_heif_opener()
 Image.init()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own check also covers tiles and later frames
+PngImagePlugin.MAX_TEXT_CHUNK = 2**25  # also limits colour profiles, which can be megabytes
 
 
 @dataclass(frozen=True)
@@ -78,20 +87,18 @@ def read(image: ImageLike, long_side: int | None = None) -> Photo:
 
 def decode(data: bytes | IO[bytes], long_side: int | None = None) -> Photo:
     """Decode the first frame. A large image is reduced, but never below `long_side`."""
-    with _opened(io.BytesIO(data) if isinstance(data, bytes) else data) as image:
+    file = io.BytesIO(data) if isinstance(data, bytes) else data
+    with _opened(file) as image:
         size = image.size
         if long_side and max(size) >= 2 * long_side:
             width, height = (math.ceil(side * long_side / max(size)) for side in size)
             image.draft("RGB", (width, height))  # JPEG alone can skip the detail
-        # These codecs hold whole frames of their own beside Pillow's.
-        copies = 4 if image.format in ("WEBP", "AVIF", "HEIF") else 1 if image.mode == "RGB" else 3
-        with DECODING.hold(4 * copies * image.width * image.height):
+        with DECODING.hold(_decoding_bytes(image, file)):
             drafted = image.size
-            image.load()
+            rgb = to_rgb(_load(image, file))
             if image.size != drafted:  # TIFF turns itself upright as it loads
                 size = image.size
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-            rgb = to_rgb(image)
             factor = max(rgb.size) // long_side if long_side else 1
             if factor > 1:
                 rgb = rgb.resize(
@@ -112,14 +119,20 @@ def open_file(path: Path) -> IO[bytes]:
 
 
 def find_files(folder: Path, suffixes: Container[str] = SUFFIXES) -> list[Path]:
-    """The images in and below `folder`, in order. Hidden ones, such as macOS leaves, are not."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in suffixes
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not path.is_dir()
-    )
+    """The images in and below `folder`, in order. Links are followed, and hidden files skipped."""
+
+    def walk(here: Path, parents: tuple[Path, ...]) -> Iterator[Path]:
+        real = here.resolve()
+        if any(parent.is_relative_to(real) for parent in parents):
+            return  # a link that leads back up
+        _, folders, files = next(os.walk(here), ("", [], []))
+        for name in folders:
+            if not name.startswith("."):
+                yield from walk(here / name, (*parents, real))
+        paths = (here / name for name in files if not name.startswith("."))
+        yield from (path for path in paths if path.suffix.lower() in suffixes)
+
+    return sorted(walk(folder, ()))
 
 
 def upright_size(path: Path) -> tuple[int, int]:
@@ -134,7 +147,7 @@ def upright_size(path: Path) -> tuple[int, int]:
 def to_rgb(image: Image.Image) -> Image.Image:
     """Any mode to 8-bit RGB. What is transparent shows white, as it does in a viewer."""
     if image.mode.startswith("I") or image.mode == "F":
-        return _deep_grey(image).convert("RGB")
+        return from_bands(np.asarray(image)[..., None]).convert("RGB")
     if image.has_transparency_data:
         image = image if image.mode == "RGBA" else image.convert("RGBA")
         page = Image.new("RGB", image.size, "white")
@@ -143,14 +156,38 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _deep_grey(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255. Sensors often fill only the low 10 to 14 of 16 bits."""
-    values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
-    peak = float(values.max())
-    unit = image.mode == "F" and peak <= 1
-    white = 1 if unit else 2 ** (2 * max(4, math.ceil(math.log2(max(peak, 0) + 1) / 2))) - 1
-    values *= 255 / white
-    return Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
+def _decoding_bytes(image: Image.Image, file: IO[bytes]) -> int:
+    frame = 4 * image.width * image.height
+    if isinstance(image, DeepTiff):
+        return image.page.nbytes + 2 * frame
+    if image.format in ("WEBP", "AVIF", "HEIF") or is_deep_png(image, file):
+        return 4 * frame  # these codecs hold whole frames beside Pillow's
+    return frame if image.mode == "RGB" else 3 * frame
+
+
+def _load(image: Image.Image, file: IO[bytes]) -> Image.Image:
+    try:
+        image.load()
+    except OSError:
+        if image.format in ("JPEG", "MPO") and (whole := _unterminated_jpeg(image, file)):
+            return whole
+        raise
+    return read_deep_png(file) if is_deep_png(image, file) else image
+
+
+def _unterminated_jpeg(image: Image.Image, file: IO[bytes]) -> Image.Image | None:
+    """Some cameras omit the end marker. If nothing else is missing, padding changes no pixel."""
+    file.seek(0)
+    data = file.read().removesuffix(b"\xff")
+    end = b"\xff\xd9" if image.info.get("progressive") else b""  # only these wait for it
+    first, second = (
+        Image.open(io.BytesIO(data + padding * 8 + end), formats=["JPEG"])
+        for padding in (b"\x00\x00", b"\xb6\xed")
+    )
+    if (scale := round(first.width / image.width)) > 1:  # reduce them as `image` was
+        for copy in (first, second):
+            copy.draft("RGB", (max(1, copy.width // scale), max(1, copy.height // scale)))
+    return None if ImageChops.difference(first, second).getbbox(alpha_only=False) else first
 
 
 @contextlib.contextmanager
@@ -161,7 +198,7 @@ def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
     if not length:
         raise InputError("the image is empty: it has 0 bytes")
     try:
-        with READING.hold(length), Image.open(file, formats=FORMATS) as image:
+        with READING.hold(length), open_deep_tiff(file) or Image.open(file, "r", FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise TooLargeError(f"{too_large}: it is {image.width}x{image.height}")
             yield image
