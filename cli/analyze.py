@@ -18,12 +18,11 @@ def analyze(
     device: DeviceOption = "auto",
 ) -> None:
     """Draw which classes vote for which."""
-    import csv
-
     import numpy as np
 
     from houghnet.inference import Detector
     from houghnet.inference.explain.analysis import givers, votes_between
+    from houghnet.inference.postprocess.tables import csv_bytes
     from houghnet.inference.preprocess.images import find_files
     from houghnet.inference.threads import threaded_map
     from houghnet.training.evaluation.pictures import plot_vote_matrix
@@ -48,8 +47,7 @@ def analyze(
         raise InputError(f"{card.name} detects nothing in {images}")
     out.mkdir(parents=True, exist_ok=True)
     names = [category.name for category in card.categories]
-    with (out / "votes.csv").open("w", newline="", encoding="utf-8") as file:
-        rows = ([name, *row] for name, row in zip(names, matrix.round(3).tolist(), strict=True))
-        csv.writer(file).writerows([["class", *givers(card)], *rows])
+    rows = ([name, *row] for name, row in zip(names, matrix.round(3).tolist(), strict=True))
+    (out / "votes.csv").write_bytes(csv_bytes([["class", *givers(card)], *rows]))
     plot_vote_matrix(matrix, names, givers(card), out / "votes.png")
     bars.console.print(f"Wrote {out / 'votes.png'} and {out / 'votes.csv'}")

@@ -6,7 +6,8 @@ from PIL import Image, ImageDraw
 
 from houghnet.inference.explain.explanation import Explanation, Rectangle, Target
 from houghnet.inference.forward_pass import sigmoid
-from houghnet.inference.postprocess.drawing import colour, font
+from houghnet.inference.postprocess.drawing import colour
+from houghnet.inference.postprocess.fonts import font
 from houghnet.inference.preprocess.geometry import Floats
 from houghnet.models.errors import InputError
 
@@ -137,8 +138,8 @@ def _with_legend(
     page = Image.new("RGB", (width, top + LEGEND), BACKGROUND)
     page.paste(picture, ((width - picture.width) // 2, 0))
     pen = ImageDraw.Draw(page)
-    pen.text((12, top + 6), title, INK, font(17))
-    pen.text((12, top + 28), note, INK, font(14))
+    pen.text((12, top + 6), title, INK, font(17, title))
+    pen.text((12, top + 28), note, INK, font(14, note))
     left = 20 + round(pen.textlength(ends[0], font(13)))
     bar = Image.fromarray(palette[None]).resize((220, 10))
     page.paste(bar, (left, top + 54), bar)

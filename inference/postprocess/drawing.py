@@ -3,12 +3,12 @@
 import colorsys
 import io
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from houghnet.inference.postprocess.cuboids import EDGES, FRONT
+from houghnet.inference.postprocess.fonts import font
 from houghnet.inference.postprocess.masks import reduced
 from houghnet.inference.preprocess.geometry import shrink
 from houghnet.inference.preprocess.images import Photo
@@ -18,11 +18,6 @@ from houghnet.models.spec.card import Skeleton
 MAX_SIDE = 2048
 SHOWN_JOINT = 0.3
 Colour = tuple[int, int, int]
-
-
-@cache
-def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
 
 
 def colour(number: int) -> Colour:
@@ -76,9 +71,10 @@ def draw_detections(
                 pen.circle(point, line + 1, "white", tint)
         track = "" if detection.track_id is None else f" #{detection.track_id}"
         score = f" {detection.score:.2f}" if detection.id else ""  # a label has neither
-        text, letters = f"{detection.label}{track}{score}", font(5 * line + 3)
-        corner = box[0] + line, max(box[1] - 6 * line - 3, 0)
-        left, top, right, bottom = pen.textbbox(corner, text, letters)
+        text = f"{detection.label}{track}{score}"
+        letters = font(5 * line + 3, text)
+        corner = box[0] + line, max(box[1] - 2 * line, 6 * line + 3)  # on the baseline
+        left, top, right, bottom = pen.textbbox(corner, text, letters, "ls")
         pen.rectangle([left - line, top - line, right + line, bottom + line], tint)
-        pen.text(corner, text, "black", letters)
+        pen.text(corner, text, "black", letters, "ls")
     return picture

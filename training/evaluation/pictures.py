@@ -9,10 +9,12 @@ import matplotlib
 import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from PIL import Image, ImageDraw
 
 from houghnet.inference.postprocess.cuboids import camera_of, describe
-from houghnet.inference.postprocess.drawing import draw_detections, font
+from houghnet.inference.postprocess.drawing import draw_detections
+from houghnet.inference.postprocess.fonts import CJK, font
 from houghnet.inference.preprocess.geometry import shrink
 from houghnet.inference.preprocess.images import Photo, read
 from houghnet.inference.replies import Detection, Keypoint, Rle
@@ -23,6 +25,8 @@ TILE, CAPTION, COLUMNS = 400, 20, 4
 NAMED_CURVES, SHOWN_CLASSES = 10, 80
 
 matplotlib.rcParams["text.parse_math"] = False  # a class may be called "$5 note"
+fontManager.addfont(CJK)
+matplotlib.rcParams["font.family"] = ["DejaVu Sans", "Noto Sans CJK JP"]
 
 
 def labels_of(sample: Sample, data: Dataset) -> list[Detection]:
@@ -55,7 +59,7 @@ def contact_sheet(
         small = Photo(shrink(photo.pixels, TILE - 4), photo.width, photo.height)
         x, y = number % COLUMNS * TILE + 2, number // COLUMNS * (TILE + CAPTION)
         sheet.paste(draw_detections(small, detections, data.skeleton), (x, y + CAPTION))
-        ImageDraw.Draw(sheet).text((x, y + 3), caption[-56:], "black", font(13))
+        ImageDraw.Draw(sheet).text((x, y + 3), caption[-56:], "black", font(13, caption))
     return sheet
 
 
