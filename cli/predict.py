@@ -1,8 +1,7 @@
 """`houghnet predict`."""
 
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
@@ -27,9 +26,10 @@ def predict(
     every: Annotated[int, Option(min=1, help="Keep each Nth frame of a video.")] = 1,
     draw: Annotated[bool, Option(help="Save drawn pictures and videos.")] = True,
     votes: Annotated[bool, Option(help="Save each image's 5 best detections' vote maps.")] = False,
+    crops: Annotated[bool, Option(help="Save each detection's part of its photo.")] = False,
     format: Annotated[
-        Literal["jsonl", "coco"], Option(help="coco adds a COCO results file.")
-    ] = "jsonl",
+        list[str] | None, Option(help="Any of coco,csv,yolo, beside results.jsonl.")
+    ] = None,
     device: DeviceOption = "auto",
     precision: PrecisionOption = None,
 ) -> None:
@@ -39,24 +39,19 @@ def predict(
     """
     from houghnet.inference import Detector, Translator
     from houghnet.inference.options import Options
-    from houghnet.inference.predict.folders import (
-        FAILURES,
-        Prediction,
-        Source,
-        find_sources,
-        translate,
-    )
+    from houghnet.inference.predict.formats import choose_formats
+    from houghnet.inference.predict.output import FAILURES, output_folders
+    from houghnet.inference.predict.run import Run
+    from houghnet.inference.predict.sources import Source, find_sources
     from houghnet.models.spec.card import Card, find_card
 
     chosen = {"tasks": tasks, "threshold": threshold, "max_detections": max_detections}
     chosen |= {"classes": classes, "size": size, "tile": tile, "explain": votes}
     options = Options.parse(chosen | {"augment": augment, "camera": camera})
-    files = find_sources(sources, out)
-    if Card.read(find_card(model)).tasks:
-        prediction = Prediction(Detector(model, device, precision), options, out, draw, every)
-        run = prediction.run
-    else:
-        prediction, run = None, partial(translate, Translator(model, device), out)
+    formats = choose_formats(format or (), options)
+    files = find_sources(sources, skipped=output_folders(out))
+    detects = Card.read(find_card(model)).tasks
+    loaded = Detector(model, device, precision) if detects else Translator(model, device)
     with progress() as bars:
         bar, shares = bars.add_task("Predicting", total=len(files)), dict[Source, float]()
 
@@ -64,11 +59,13 @@ def predict(
             bars.advance(bar, share - shares.get(source, 0))
             shares[source] = share
 
-        failures = run(files, advance)
-    if prediction and format == "coco":
-        prediction.write_coco()
-    for name, cause in failures.items():
-        bars.console.print(f"{name}: {cause}")
+        run = Run(files, out, bars.console.print, advance)
+        if isinstance(loaded, Detector):
+            failures = run.detect(loaded, options, formats, draw=draw, crops=crops, every=every)
+        else:
+            failures = run.translate(loaded)
+    for source, cause in failures.items():
+        bars.console.print(f"{source.name}: {cause}")
     bars.console.print(f"{len(files) - len(failures)} of {len(files)} files are done, in {out}")
     if failures:
         bars.console.print(f"The others are listed in {out / FAILURES}")

@@ -7,6 +7,7 @@ from PIL import Image
 
 from houghnet.inference.preprocess.geometry import Resize, resize
 from houghnet.inference.preprocess.images import ImageLike, read
+from houghnet.inference.replies import ModelName
 from houghnet.inference.runtime.bundle import open_bundle
 from houghnet.inference.runtime.devices import choose_device, open_runtime
 from houghnet.inference.runtime.reference import check_reference
@@ -25,6 +26,7 @@ class Translator:
         self.card = bundle.card
         if self.card.tasks:
             raise ModelError(f"{self.card.name} is a detector, and makes no photos")
+        self.name = ModelName(name=self.card.name, version=bundle.manifest.version)
         sessions = open_runtime(bundle, choose_device(device)).sessions
         check_reference(bundle, sessions)
         self._generate = sessions[bundle.main]

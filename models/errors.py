@@ -13,6 +13,10 @@ class DataError(HoughNetError):
     """A data set or a recipe cannot be used."""
 
 
+class OutputError(HoughNetError):
+    """A folder holds files of the user's, which writing to it would replace."""
+
+
 class InputError(HoughNetError):
     """An image, a clip or an option is at fault. `status` is the HTTP status that says so."""
 

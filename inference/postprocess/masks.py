@@ -1,12 +1,16 @@
-"""A head's small square of logits to a full-resolution mask, without ever making the bitmap."""
+"""Masks as run lengths: from a head's logits, and to small bitmaps and polygons."""
 
 import math
 
+import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
 
 from houghnet.inference.preprocess.geometry import Floats
 from houghnet.inference.replies import Rle
+
+POLYGON_TOLERANCE = 0.9
+"""Pixels. It smooths the steps of a slanted edge, so that a person can edit the outline."""
 
 
 def paste(logits: Floats, frame: Floats, width: int, height: int) -> Rle:
@@ -44,6 +48,24 @@ def reduced(mask: Rle, width: int, height: int) -> np.ndarray:
     edges = np.cumsum(_runs(mask.counts))
     passed = np.searchsorted(edges, (xs[:, None] * full_height + ys).ravel(), side="right")
     return np.asarray((passed & 1).astype(bool).reshape(width, height).T)
+
+
+def polygons(mask: Rle) -> list[Floats]:
+    """The outline [points, 2] of each piece, largest first. Holes are filled."""
+    x, y, width, height = coco_mask.toBbox(mask.model_dump()).astype(int)
+    if not width:
+        return []
+    inside = coco_mask.decode(mask.model_dump())[y : y + height, x : x + width]
+    # Contours run through pixels' centres. Those of a doubled mask round to the pixels' corners.
+    doubled = inside.repeat(2, axis=0).repeat(2, axis=1)
+    contours, _ = cv2.findContours(doubled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    outlines = []
+    for contour in sorted(contours, key=cv2.contourArea, reverse=True):
+        exact = (contour + 1) // 2
+        simple = cv2.approxPolyDP(exact, POLYGON_TOLERANCE, closed=True)
+        points = simple if len(simple) > 3 else exact
+        outlines.append((points[:, 0] + [x, y]).astype(np.float32))
+    return outlines
 
 
 def _runs(counts: str) -> list[int]:

@@ -1,1 +1,1 @@
-"""`houghnet predict`: files, folders and clips to results on disk."""
+"""`houghnet predict` and `houghnet label`: files, folders and clips to results on disk."""
