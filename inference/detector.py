@@ -19,8 +19,13 @@ from houghnet.inference.preprocess.tiling import MAX_TILED_SIDE, merge, tiles
 from houghnet.inference.replies import ImageSize, ModelName
 from houghnet.inference.result import Result, to_detection
 from houghnet.inference.runtime.batching import Batcher
-from houghnet.inference.runtime.bundle import open_bundle
-from houghnet.inference.runtime.devices import choose_device, default_precision, open_runtime
+from houghnet.inference.runtime.bundle import Bundle, open_bundle
+from houghnet.inference.runtime.devices import (
+    Runtime,
+    choose_device,
+    default_precision,
+    open_runtime,
+)
 from houghnet.inference.runtime.reference import check_reference
 from houghnet.inference.threads import threaded_map
 from houghnet.inference.trace import Trace
@@ -82,15 +87,24 @@ class Detector:
     ) -> None:
         """`model` is a shipped name, a checkpoint or a bundle, which keeps its own precision."""
         device = choose_device(device)
-        self.bundle = open_bundle(model, precision or default_precision(model, device))
-        self.card = self.bundle.card
-        if not self.card.tasks:
+        bundle = open_bundle(model, precision or default_precision(model, device))
+        if not bundle.card.tasks:
             raise ModelError(f"{model} makes photos and detects nothing: use `houghnet predict`")
-        self.name = ModelName(name=self.card.name, version=self.bundle.manifest.version)
-        self.runtime = open_runtime(self.bundle, device)
-        check_reference(self.bundle, self.runtime.sessions)
-        session = self.runtime.sessions["detect"]
-        self.batcher = Batcher(session, self.runtime.workers, self.runtime.max_batch)
+        runtime = open_runtime(bundle, device)
+        check_reference(bundle, runtime.sessions)
+        batcher = Batcher(runtime.sessions["detect"], runtime.workers, runtime.max_batch)
+        self._attach(bundle, runtime, batcher)
+
+    @classmethod
+    def from_runtime(cls, bundle: Bundle, runtime: Runtime, batcher: Batcher) -> "Detector":
+        """On a runtime that is already open and checked, such as another process's."""
+        detector = cls.__new__(cls)
+        detector._attach(bundle, runtime, batcher)
+        return detector
+
+    def _attach(self, bundle: Bundle, runtime: Runtime, batcher: Batcher) -> None:
+        self.bundle, self.card, self.runtime, self.batcher = bundle, bundle.card, runtime, batcher
+        self.name = ModelName(name=bundle.card.name, version=bundle.manifest.version)
 
     def __call__(
         self, image: ImageLike, auxiliary: Sequence[ImageLike] = (), **options: Any
