@@ -5,9 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from houghnet.cli.shared import DeviceOption, Model, Size, progress
+from houghnet.cli.shared import DeviceOption, Model, Size
 from houghnet.models.errors import InputError
 from houghnet.models.spec.names import DEFAULT_MODEL
+from houghnet.terminal import progress
 
 
 def analyze(

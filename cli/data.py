@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from houghnet.cli.shared import console, progress
 from houghnet.models.errors import HoughNetError
+from houghnet.terminal import console, progress
 
 app = Typer(help="Look at a data set.", no_args_is_help=True)
 SHEET_IMAGES = 16

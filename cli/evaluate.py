@@ -1,27 +1,17 @@
 """`houghnet eval`."""
 
 import json as json_module
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from houghnet.cli.shared import (
-    Augment,
-    Data,
-    DeviceOption,
-    Model,
-    PrecisionOption,
-    Size,
-    console,
-    progress,
-)
+from houghnet import workflows
+from houghnet.cli.shared import Augment, Data, DeviceOption, Model, PrecisionOption, Size
 from houghnet.models.spec.names import DEFAULT_MODEL
+from houghnet.terminal import console
 
 if TYPE_CHECKING:
-    from houghnet.inference import Detector
-    from houghnet.training.data.dataset import Dataset
     from houghnet.training.evaluation.evaluate import Evaluation
 
 COLUMNS = {
@@ -47,40 +37,13 @@ def evaluate(
     precision: PrecisionOption = None,
 ) -> None:
     """COCO AP and LRP, for each task and class."""
-    from houghnet.inference import Detector
-    from houghnet.training.data.audit import Audit
-    from houghnet.training.data.splits import read_for_evaluation
-
-    audit = Audit()
-    dataset = read_for_evaluation(data, audit)
-    audit.raise_errors()
-    for line in audit.summary():
-        console(stderr=True).print(line)
-    evaluation = measure(
-        Detector(model, device, precision), dataset, out, size=size, augment=augment
+    evaluation = workflows.evaluate(
+        data, model, out, size=size, augment=augment, device=device, precision=precision
     )
     if json:
         print(json_module.dumps(evaluation.summary()))
     else:
         show(evaluation)
-
-
-def measure(
-    detector: "Detector", data: "Dataset", out: Path | None, **options: Any
-) -> "Evaluation":
-    from houghnet.inference.options import Options
-    from houghnet.training.evaluation.evaluate import evaluate
-
-    with progress() as bars:
-        track = partial(bars.track, total=len(data.samples), description="Evaluating")
-        evaluation = evaluate(detector, data, Options.parse(options), track)
-    if out:
-        from houghnet.training.evaluation.report import write_report
-
-        write_report(evaluation, out)
-    for warning in evaluation.warnings:
-        bars.console.print(f"warning: {warning}", style="yellow")
-    return evaluation
 
 
 def show(evaluation: "Evaluation") -> None:

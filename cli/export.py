@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from houghnet.cli.shared import console
+from houghnet import workflows
 from houghnet.models.spec.names import Precision
+from houghnet.terminal import console
 
 
 def export(
@@ -19,17 +20,5 @@ def export(
     ] = "onnx",
 ) -> None:
     """Write a bundle: verified ONNX graphs that serve without torch."""
-    from houghnet.export.bundling import export
-    from houghnet.inference import Detector
-    from houghnet.inference.runtime.bundle import ENGINES
-    from houghnet.inference.runtime.devices import choose_device
-
-    say = console(stderr=True).print
-    if engine == "tensorrt":
-        choose_device("tensorrt")
-    export(model, out, precision, say)
-    if engine == "tensorrt":
-        say("Building TensorRT engines, which takes minutes")
-        (out / ENGINES).mkdir(exist_ok=True)
-        Detector(out, "tensorrt")
-    say(f"Wrote {out}")
+    workflows.export(model, out, precision, engine)
+    console(stderr=True).print(f"Wrote {out}")

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from houghnet.cli.shared import console
 from houghnet.models.errors import ModelError
+from houghnet.terminal import console
 
 
 def import_checkpoint(

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from houghnet.cli.shared import Augment, DeviceOption, Model, PrecisionOption, Size, progress
+from houghnet.cli.shared import Augment, DeviceOption, Model, PrecisionOption, Size
 from houghnet.models.spec.names import DEFAULT_MODEL
+from houghnet.terminal import progress
 
 
 def predict(

@@ -1,15 +1,11 @@
-"""Options and output that several commands have."""
+"""Options that several commands have."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Option
 
 from houghnet.models.spec.names import Device, Precision
-
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.progress import Progress
 
 Model = Annotated[str, Option(help="A shipped name, a bundle or a checkpoint.")]
 DeviceOption = Annotated[Device, Option(help="auto takes a GPU if there is one.")]
@@ -24,17 +20,3 @@ Data = Annotated[
     Path, Option(help="A COCO JSON, a YOLO data.yaml, or a VOC, KITTI, MOT or VID folder.")
 ]
 Size = Annotated[int | None, Option(help="The long side of the network's input.")]
-
-
-def console(*, stderr: bool = False) -> "Console":
-    """Labels and file names are text, never markup."""
-    from rich.console import Console
-
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def progress(*, disable: bool = False) -> "Progress":
-    from rich.progress import Progress, TimeElapsedColumn
-
-    columns = (*Progress.get_default_columns(), TimeElapsedColumn())
-    return Progress(*columns, console=console(stderr=True), refresh_per_second=2, disable=disable)

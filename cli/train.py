@@ -1,13 +1,14 @@
 """`houghnet train`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from houghnet.cli.evaluate import measure, show
-from houghnet.cli.shared import Data, progress
+from houghnet import workflows
+from houghnet.cli.evaluate import show
+from houghnet.cli.shared import Data
+from houghnet.terminal import console
 
 
 def train(
@@ -17,21 +18,9 @@ def train(
     init: Annotated[str | None, Option(help="The checkpoint to start from: coco-hybrid.")] = None,
 ) -> None:
     """Train on your own data, export the result and score it."""
-    from houghnet.export.bundling import export_beside
-    from houghnet.inference import Detector
-    from houghnet.training.evaluation.pictures import plot_curves
-    from houghnet.training.pipeline import train
-    from houghnet.training.trainer import Trainer
-
-    leads = os.environ.get("RANK", "0") == "0"
-    with progress(disable=not leads) as bars:
-        trainer = Trainer(data, out, recipe, init, bars)
-        train(trainer)
-    if not leads:
-        return
-    detects = export_beside(out, trainer.say).card.tasks
-    if detects:
-        show(measure(Detector(out), trainer.val, out / "report"))
-    plot_curves(out / "curves", out / "report" / "curves.png")
-    command = "serve" if detects else "predict LABEL_MAPS --out photos"
-    trainer.say(f"The report is in {out / 'report'}. Next: houghnet {command} --model {out}")
+    if evaluation := workflows.train(data, out, recipe, init):
+        show(evaluation)
+    if workflows.is_main_process():
+        command = "serve" if evaluation else "predict LABEL_MAPS --out photos"
+        next_step = f"Next: houghnet {command} --model {out}"
+        console(stderr=True).print(f"The report is in {out / 'report'}. {next_step}")

@@ -1,0 +1,114 @@
+"""`train`, `evaluate` and `export`, which the commands of those names call.
+
+Each imports what it needs when it is called, since `import houghnet` must not load torch.
+"""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from houghnet.models.spec.names import DEFAULT_MODEL, Augment, Device, Precision
+from houghnet.terminal import console, progress
+
+if TYPE_CHECKING:
+    from houghnet.inference import Detector
+    from houghnet.training.data.dataset import Dataset
+    from houghnet.training.evaluation.evaluate import Evaluation
+
+
+def train(
+    data: str | Path,
+    out: str | Path,
+    recipe: str | Path | None = None,
+    init: str | Path | None = None,
+) -> "Evaluation | None":
+    """Train on `data`, export the model beside its checkpoint in `out`, and score it.
+
+    `out` is then a model, and the same call resumes. Returns the scores on the validation images,
+    or None for a generator and in all but the first process of a distributed run.
+    """
+    from houghnet.export.bundling import export_beside
+    from houghnet.inference import Detector
+    from houghnet.training import pipeline
+    from houghnet.training.evaluation.pictures import plot_curves
+    from houghnet.training.trainer import Trainer
+
+    out = Path(out)
+    recipe, init = (str(name) if name else None for name in (recipe, init))
+    with progress(disable=not is_main_process()) as bars:
+        trainer = Trainer(Path(data), out, recipe, init, bars)
+        pipeline.train(trainer)
+    if not is_main_process():
+        return None
+    detects = export_beside(out, trainer.say).card.tasks
+    evaluation = _score(Detector(out), trainer.val, out / "report") if detects else None
+    plot_curves(out / "curves", out / "report" / "curves.png")
+    return evaluation
+
+
+def evaluate(
+    data: str | Path,
+    model: "str | Path | Detector" = DEFAULT_MODEL,
+    out: str | Path | None = None,
+    *,
+    size: int | None = None,
+    augment: Augment = "none",
+    device: Device = "auto",
+    precision: Precision | None = None,
+) -> "Evaluation":
+    """COCO AP and LRP for each task and class: see `summary()`. `out` also gets the report."""
+    from houghnet.inference import Detector
+    from houghnet.training.data.audit import Audit
+    from houghnet.training.data.splits import read_for_evaluation
+
+    audit = Audit()
+    dataset = read_for_evaluation(Path(data), audit)
+    audit.raise_errors()
+    for line in audit.summary():
+        console(stderr=True).print(line)
+    detector = model if isinstance(model, Detector) else Detector(model, device, precision)
+    return _score(detector, dataset, Path(out) if out else None, size=size, augment=augment)
+
+
+def export(
+    model: str | Path,
+    out: str | Path,
+    precision: Precision = "fp32",
+    engine: Literal["onnx", "tensorrt"] = "onnx",
+) -> Path:
+    """Write a bundle of verified ONNX graphs to `out`, and return that folder."""
+    from houghnet.export import bundling
+    from houghnet.inference import Detector
+    from houghnet.inference.runtime.bundle import ENGINES
+    from houghnet.inference.runtime.devices import choose_device
+
+    out, say = Path(out), console(stderr=True).print
+    if engine == "tensorrt":
+        choose_device("tensorrt")
+    bundling.export(model, out, precision, say)
+    if engine == "tensorrt":
+        say("Building TensorRT engines, which takes minutes")
+        (out / ENGINES).mkdir(exist_ok=True)
+        Detector(out, "tensorrt")
+    return out
+
+
+def is_main_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def _score(detector: "Detector", data: "Dataset", out: Path | None, **options: Any) -> "Evaluation":
+    from houghnet.inference.options import Options
+    from houghnet.training.evaluation.evaluate import evaluate
+
+    with progress() as bars:
+        track = partial(bars.track, total=len(data.samples), description="Evaluating")
+        evaluation = evaluate(detector, data, Options.parse(options), track)
+    if out:
+        from houghnet.training.evaluation.report import write_report
+
+        write_report(evaluation, out)
+    for warning in evaluation.warnings:
+        bars.console.print(f"warning: {warning}", style="yellow")
+    return evaluation
