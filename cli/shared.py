@@ -17,6 +17,6 @@ Augment = Annotated[
     Literal["none", "flip", "multiscale"], Option(help="Also look mirrored, or at other scales.")
 ]
 Data = Annotated[
-    Path, Option(help="A COCO JSON, a YOLO data.yaml, or a VOC, KITTI, MOT or VID folder.")
+    Path, Option(help="A labelling tool's export, as a file or a folder: COCO, YOLO, VOC and more.")
 ]
 Size = Annotated[int | None, Option(help="The long side of the network's input.")]

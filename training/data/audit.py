@@ -34,7 +34,9 @@ class Audit:
             self.errors.append(f"{place}: {describe(error)}")
         except OSError as error:
             self.errors.append(f"{place}: {error.strerror}: {error.filename}")
-        except (ValueError, InputError) as error:
+        except DataError as error:  # it names its file
+            self.errors.append(str(error))
+        except (ValueError, OverflowError, InputError) as error:
             self.errors.append(f"{place}: {error}")
 
     def summary(self) -> list[str]:

@@ -15,6 +15,8 @@ from houghnet.training.data.dataset import Dataset, Sample
 from houghnet.training.data.fingerprints import fingerprint, twins
 from houghnet.training.data.splits import read_splits
 
+COUNTED = ("images", "objects", "masks", "poses", "crowds")
+
 
 @dataclass(frozen=True)
 class Check:
@@ -32,6 +34,19 @@ class Check:
             "crowds": sum(instance.crowd for instance in instances),
             "masks": sum(instance.segmentation is not None for instance in instances),
             "poses": sum(i.keypoints is not None and bool(i.keypoints.any()) for i in instances),
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        train = self.splits["train"]
+        counts = {split: self.counts(split) for split in self.splits}
+        balances = {split: self.balance(split) for split in self.splits}
+        return {
+            "splits": {s: {key: each[key] for key in COUNTED} for s, each in counts.items()},
+            "classes": [category.name for category in train.categories],
+            "balance": {s: [each[c.id] for c in train.categories] for s, each in balances.items()},
+            "tasks": train.tasks,
+            "errors": self.audit.errors,
+            "notes": self.audit.notes,
         }
 
     def balance(self, split: str) -> Counter[int]:
@@ -54,9 +69,9 @@ def check(path: Path, track: Callable[[Iterable[Any], int], Iterable[Any]]) -> C
     for name, data in zip(("train", "val"), read_splits(path, audit), strict=True):
         if data:
             marked = track(threaded_map(mark, data.samples, cpu_count()), len(data.samples))
-            whole = [(sample, own) for sample, own in marked if own]
+            whole = [(sample, digest) for sample, digest in marked if digest]
             splits[name] = data.having([sample for sample, _ in whole])
-            marks[name] = [own for _, own in whole]
+            marks[name] = [digest for _, digest in whole]
     for ours, theirs in twins(marks.get("val", []), marks["train"]).items():
         val, train = splits["val"].samples[ours], splits["train"].samples[theirs]
         audit.notes.append(f"{val.path}: it is in both splits, in training as {train.path}")

@@ -25,8 +25,8 @@ def twins(ours: Sequence[str], theirs: Sequence[str]) -> dict[int, int]:
     """For each of `ours` that shows the same as one of `theirs`: both indices."""
     found = {}
     high, low = _words(theirs).T.copy()
-    for index, own in enumerate(_words(ours) if theirs else ()):
-        distances = np.bitwise_count(high ^ own[0]) + np.bitwise_count(low ^ own[1])
+    for index, words in enumerate(_words(ours) if theirs else ()):
+        distances = np.bitwise_count(high ^ words[0]) + np.bitwise_count(low ^ words[1])
         if distances.min() <= SAME:
             found[index] = int(distances.argmin())
     return found

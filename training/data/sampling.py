@@ -24,9 +24,9 @@ def choose(data: Dataset, count: int, seed: int) -> tuple[list[int], float]:
     """
     rows = {category.id: row for row, category in enumerate(data.categories)}
     cells = np.zeros((len(data.samples), len(rows), len(AREAS) + 1), np.int32)
-    for own, sample in zip(cells, data.samples, strict=True):
+    for counts, sample in zip(cells, data.samples, strict=True):
         for instance in sample.instances:
-            own[rows[instance.category_id], sum(instance.area >= area for area in AREAS)] += 1
+            counts[rows[instance.category_id], sum(instance.area >= area for area in AREAS)] += 1
     counts = cells.reshape(len(cells), -1)
     wanted = counts.sum(axis=0) * count / len(counts)
     weights = 1 / np.maximum(wanted, 1)

@@ -1,21 +1,28 @@
 """COCO JSON: boxes, polygons, RLE, crowds and keypoints, any of them only partly labelled."""
 
-import json
+import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+import numpy as np
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError, field_validator
 
 from houghnet.models.errors import DataError
 from houghnet.models.spec.card import Category, Skeleton
 from houghnet.models.spec.record import describe
 from houghnet.training.data.audit import Audit, open_sample, skeleton_of
 from houghnet.training.data.dataset import Dataset, Sample, Segmentation
+from houghnet.training.data.layout import locate_all, read_json
+from houghnet.training.data.shapes import Box, enclose, rle_box, turned_box
+
+PLACEHOLDERS = ("_background_", "__background__", "__ignore__")
 
 
 class _Category(BaseModel, coerce_numbers_to_str=True):
     id: int
     name: str
+    supercategory: Any = None
     keypoints: list[str] | None = None
     skeleton: list[tuple[int, int]] | None = None
 
@@ -35,11 +42,26 @@ class _Rle(BaseModel):
 class _Annotation(BaseModel):
     image_id: int | str
     category_id: int
-    bbox: tuple[float, float, float, float]
+    bbox: tuple[float, float, float, float] | None = None
     area: float | None = None
     iscrowd: bool | None = False
     segmentation: list[list[FiniteFloat]] | _Rle | None = None
     keypoints: list[float] | None = None
+    attributes: Any = None
+
+    @field_validator("bbox", "segmentation", mode="before")
+    @classmethod
+    def _empty_is_missing(cls, value: Any) -> Any:
+        return None if value in ([], [[]], {}, "") else value
+
+    @field_validator("segmentation", mode="before")
+    @classmethod
+    def _one_polygon_may_be_flat(cls, value: Any) -> Any:
+        is_flat = isinstance(value, list) and value and isinstance(value[0], int | float)
+        return [value] if is_flat else value
+
+    def attribute(self, name: str) -> Any:
+        return self.attributes.get(name) if isinstance(self.attributes, dict) else None
 
 
 class _File(BaseModel):
@@ -48,39 +70,76 @@ class _File(BaseModel):
     annotations: list[Any]
 
 
+def is_from_cvat(path: Path) -> bool:
+    """Its files start with one blank licence."""
+    with path.open("rb") as file:
+        return b'"licenses":[{"name":"","id":0,"url":""}]' in re.sub(
+            rb"[\s\0]", b"", file.read(512)
+        )
+
+
 def read_coco(path: Path, audit: Audit) -> Dataset:
     try:
-        file = _File.model_validate(json.loads(path.read_bytes()))
+        file = _File.model_validate(read_json(path))
     except ValidationError as error:
         raise DataError(f"{path} is not a COCO file: {describe(error)}") from None
-    except ValueError as error:
-        raise DataError(f"{path} is not JSON: {error}") from None
-    categories = {row.id: Category(id=row.id, name=row.name) for row in file.categories}
-    if len(categories) < len(file.categories):
+    known = {row.id for row in file.categories}
+    if len(known) < len(file.categories):
         raise DataError(f"{path}: two categories have the same id")
-    skeleton = _skeleton(path, file.categories, audit)
+    used = {str(raw.get("category_id")) for raw in file.annotations if isinstance(raw, dict)}
+    classes, aliases = _classes(path, file.categories, used, audit)
+    skeleton = _skeleton(path, classes, audit)
     samples = _samples(path, file.images, audit)
 
+    from_cvat, brushed = is_from_cvat(path), 0
     for number, raw in enumerate(file.annotations):
         with audit.at(place := f"{path}: annotations[{number}]"):
             row = _Annotation.model_validate(raw)
             if str(row.image_id) not in samples:
                 raise ValueError(f"there is no image with the id {row.image_id}")
-            if row.category_id not in categories:
+            if row.category_id not in known:
                 raise ValueError(f"there is no category with the id {row.category_id}")
+            row.category_id = aliases.get(row.category_id, row.category_id)
+            if row.iscrowd and _is_brush_mask(row, from_cvat):
+                row.iscrowd, brushed = False, brushed + 1
             if sample := samples[str(row.image_id)]:
-                x, y, width, height = row.bbox
+                segmentation = _segmentation(row, sample, place, audit)
+                keypoints = _keypoints(row, skeleton)
                 audit.add(
                     place,
                     sample,
                     row.category_id,
-                    (x, y, x + width, y + height),
+                    _box(row, segmentation, keypoints),
                     area=row.area or None,
                     crowd=bool(row.iscrowd),
-                    segmentation=_segmentation(row, sample, place, audit),
-                    keypoints=_keypoints(row, skeleton),
+                    segmentation=segmentation,
+                    keypoints=keypoints,
                 )
-    return Dataset(tuple(categories.values()), list(filter(None, samples.values())), skeleton)
+    if brushed:
+        audit.notes.append(f"{path}: CVAT marks every mask as a crowd: read {brushed} as objects")
+    categories = tuple(Category(id=row.id, name=row.name) for row in classes)
+    return Dataset(categories, list(filter(None, samples.values())), skeleton)
+
+
+def _classes(
+    path: Path, rows: list[_Category], used: set[str], audit: Audit
+) -> tuple[list[_Category], dict[int, int]]:
+    """The categories that are classes, and the class of each id that stands for another.
+
+    Roboflow adds a parent of all classes, whose name may be one of theirs.
+    """
+    by_name = {row.name: row for row in rows}
+    parents = {str(row.supercategory) for row in rows}
+    classes, aliases = [], {}
+    for row in rows:
+        is_parent = row.supercategory != row.name and row.name in parents
+        if is_parent and by_name[row.name] is not row:
+            aliases[row.id] = by_name[row.name].id
+        elif str(row.id) in used or not (is_parent or row.name in PLACEHOLDERS):
+            classes.append(row)
+    if repeated := [name for name, n in Counter(row.name for row in classes).items() if n > 1]:
+        audit.notes.append(f"{path}: several categories are called {', '.join(repeated)}")
+    return classes, aliases
 
 
 def _samples(path: Path, images: list[Any], audit: Audit) -> dict[str, Sample | None]:
@@ -88,35 +147,36 @@ def _samples(path: Path, images: list[Any], audit: Audit) -> dict[str, Sample | 
     rows = []
     for number, raw in enumerate(images):
         with audit.at(f"{path}: images[{number}]"):
-            row = _Image.model_validate(raw)
-            row.file_name = row.file_name.replace("\\", "/")
-            rows.append((number, row))
-    folder = _image_folder(path, [row.file_name for _, row in rows[:20]])
+            rows.append((number, _Image.model_validate(raw)))
+    files = locate_all([row.file_name for _, row in rows], path)
     numbered = all(isinstance(row.id, int) for _, row in rows)
     samples: dict[str, Sample | None] = {}
-    for number, row in rows:
+    for (number, row), file in zip(rows, files, strict=True):
         with audit.at(f"{path}: images[{number}]"):
             if str(row.id) in samples:
                 raise ValueError(f"the id {row.id} is used twice")
             samples[str(row.id)] = None
-            stated, own_id = (row.width or 0, row.height or 0), int(row.id) if numbered else number
-            samples[str(row.id)] = open_sample(own_id, folder / row.file_name, stated)
+            stated = row.width or 0, row.height or 0
+            samples[str(row.id)] = open_sample(int(row.id) if numbered else number, file, stated)
     return samples
 
 
-def _image_folder(path: Path, names: list[str]) -> Path:
-    """The format does not say, so try where the common tools put them."""
-    words = path.stem.split("_")
-    splits = dict.fromkeys([path.stem, words[-1], words[0], "", "data"])
-    roots = (path.parent, path.parent / "images", path.parent / "..", path.parent / ".." / "images")
-    folders = [root / split for root in roots for split in splits]
-    for folder in folders:
-        if not names or any((folder / name).is_file() for name in names):
-            return folder
-    raise DataError(
-        f"{path}: cannot find its images, such as {names[0]}. Put them beside it, in {folders[0]},"
-        f" or in {path.parent / 'images'}"
-    )
+def _is_brush_mask(row: _Annotation, from_cvat: bool) -> bool:
+    from_cvat = from_cvat or row.attribute("occluded") is not None
+    return from_cvat and isinstance(row.segmentation, _Rle) and not row.attribute("is_crowd")
+
+
+def _box(row: _Annotation, shape: Segmentation | None, keypoints: list[float] | None) -> Box:
+    joints = np.reshape(keypoints or [], (-1, 3))
+    if row.bbox and (any(row.bbox) or not shape):
+        x, y, width, height = row.bbox
+        degrees = 0 if shape else float(str(row.attribute("rotation") or 0))  # CVAT's
+        return turned_box((x, y, x + width, y + height), degrees)
+    if shape:
+        return enclose(np.concatenate(shape)) if isinstance(shape, list) else rle_box(shape)
+    if joints[:, 2].any():
+        return enclose(joints[joints[:, 2] > 0, :2])
+    raise ValueError("it has no bbox, and no polygon, mask or keypoints to enclose")
 
 
 def _skeleton(path: Path, categories: list[_Category], audit: Audit) -> Skeleton | None:

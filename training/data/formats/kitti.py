@@ -8,6 +8,7 @@ from houghnet.inference.preprocess.images import find_files
 from houghnet.models.spec.card import Category
 from houghnet.training.data.audit import Audit, open_sample
 from houghnet.training.data.dataset import Cuboid, Dataset, Sample
+from houghnet.training.data.layout import read_text
 
 SCORED = ("Pedestrian", "Car", "Cyclist")
 """The benchmark's classes, in the order of the paper's model."""
@@ -27,7 +28,7 @@ def read_kitti(root: Path, audit: Audit) -> tuple[Dataset, Dataset | None]:
     for image in find_files(root / "image_2"):
         labels, calibration = (root / kind / f"{image.stem}.txt" for kind in ("label_2", "calib"))
         with audit.at(image):
-            lines = labels.read_text("utf-8-sig").splitlines()
+            lines = read_text(labels).splitlines()
             sample = replace(open_sample(len(samples) + 1, image), camera=_camera(calibration))
             samples.append(sample)
             for number, words in enumerate(map(str.split, lines), 1):
@@ -54,13 +55,15 @@ def read_kitti(root: Path, audit: Audit) -> tuple[Dataset, Dataset | None]:
 
     every = Dataset(tuple(Category(id=i, name=name) for name, i in ids.items()), samples)
     lists = [folder / "ImageSets" / "val.txt" for folder in (root, root.parent)]
-    held = next((set(file.read_text("utf-8-sig").split()) for file in lists if file.exists()), ())
-    train, val = ([s for s in samples if (s.path.stem in held) == own] for own in (False, True))
+    held = next((set(read_text(file).split()) for file in lists if file.exists()), ())
+    train, val = (
+        [s for s in samples if (s.path.stem in held) == is_val] for is_val in (False, True)
+    )
     return every.having(train), every.having(val) if val else None
 
 
 def _camera(file: Path) -> tuple[float, ...]:
-    for line in file.read_text("utf-8-sig").splitlines():
+    for line in read_text(file).splitlines():
         name, _, values = line.partition(":")
         if name.strip() == "P2" and len(values.split()) == 12:
             return tuple(_numbers(values.split()))

@@ -1,83 +1,122 @@
 """Pascal VOC, and ImageNet VID, which has the same XML with a folder for each clip."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import numpy as np
 
 from houghnet.inference.preprocess.images import find_files
-from houghnet.models.spec.card import Category
-from houghnet.training.data.audit import Audit, open_sample
-from houghnet.training.data.dataset import Dataset, Sample
+from houghnet.training.data.audit import Audit
+from houghnet.training.data.formats.records import Record, Shape, note_unlabelled, parse_xml
+from houghnet.training.data.layout import (
+    IMAGE_FOLDERS,
+    LABEL_FOLDERS,
+    Split,
+    read_lines,
+    split_of,
+    tails,
+)
+from houghnet.training.data.shapes import turned_box
 
 SIDES = ("xmin", "ymin", "xmax", "ymax")
+ONE_BASED = (1, 1, 0, 0)
+"""What VOC adds to a box: it counts pixels from 1, and includes the last."""
 
 
-def read_voc(root: Path, audit: Audit) -> tuple[Dataset, Dataset | None]:
-    """The training and validation splits. Classes are numbered from 1, by name."""
-    is_video = (root / "Annotations" / "VID").is_dir()
-    labels = next(
-        (root / name for name in ("Annotations", "annotations") if (root / name).is_dir()), root
-    )
-    pictures = next(
-        (root / n for n in ("JPEGImages", "Data", "images") if (root / n).is_dir()), root
-    )
-    images = {path.relative_to(pictures).with_suffix(""): path for path in find_files(pictures)}
+def read_voc(files: list[Path], root: Path, audit: Audit) -> list[Record]:
+    images: dict[Path, Path] = {}
+    for image in find_files(root):
+        key = _key(image.relative_to(root))
+        images[key] = images[key.with_suffix("")] = image
+    listed = _listed_splits(root)
 
-    samples: dict[Path, Sample] = {}
-    objects: list[tuple[str, Sample, str, list[float], bool]] = []
-    for file in sorted(labels.rglob("[!.]*.[xX][mM][lL]")):
-        key = file.relative_to(labels).with_suffix("")
+    records, unknown_origin = [], []
+    for file in files:
+        key = _key(file.relative_to(root)).with_suffix("")
         with audit.at(file):
-            tree = _parse(file)
-            image = images.get(key) or pictures / key.parent / (tree.findtext("filename") or "?")
-            width, height = (
-                float(tree.findtext(f"size/{side}") or 0) for side in ("width", "height")
-            )
-            clip = str(key.parent) if is_video and key.parts[0] == "VID" else None
-            samples[key] = sample = open_sample(len(samples) + 1, image, (width, height), clip)
+            if (tree := parse_xml(file)).tag != "annotation":
+                continue
+            *_, name = "?", *tails((tree.findtext("filename") or "").strip())
+            named = key.with_name(name)
+            # A renamed pair keeps its old <filename>, so the file's name counts for more.
+            keys = [named] * (named.stem == key.name) + [key, named]
+            if not (found := [images[each] for each in keys if each in images]):
+                raise ValueError(f"cannot find its image, {key.name if name == '?' else name}")
+            split = listed.get(key) or listed.get(named) or split_of(key.parent)
+            width, height = (_number(tree, f"size/{side}", "0") for side in ("width", "height"))
+            clip = str(key.parent) if key.parts[0] == "VID" else None
+            records.append(record := Record(str(file), found[0], (width, height), split, [], clip))
             for number, element in enumerate(tree.iterfind("object"), 1):
                 with audit.at(place := f"{file}: object {number}"):
-                    box = [float(_text(element, f"bndbox/{side}")) for side in SIDES]
-                    difficult = (element.findtext("difficult") or "").strip() == "1"
-                    objects.append((place, sample, _text(element, "name"), box, difficult))
-    for image in sorted(set(images.values()) - {sample.path for sample in samples.values()}):
-        audit.notes.append(f"{image}: skipped, as it has no readable annotation file")
+                    record.shapes.append(_shape(element, place))
+            if (offset := _tool_offset(tree)) is None:
+                unknown_origin.append(record)
+            else:
+                _subtract(record, offset)
 
-    # VOC counts pixels from 1, but many tools write it counting from 0.
-    first = 0 if any(min(box[:2]) < 1 for *_, box, _ in objects) else 1
-    if not first:
+    if any(min(shape.box[:2]) < 1 for record in unknown_origin for shape in record.shapes):
         audit.notes.append(f"{root}: a box starts below 1, so pixels are counted from 0")
-    ids = {name: i for i, name in enumerate(sorted({name for _, _, name, _, _ in objects}), 1)}
-    for place, sample, name, (x1, y1, x2, y2), difficult in objects:
-        with audit.at(place):
-            audit.add(place, sample, ids[name], (x1 - first, y1 - first, x2, y2), crowd=difficult)
-
-    every = Dataset(
-        tuple(Category(id=i, name=name) for name, i in ids.items()), list(samples.values())
-    )
-    held = _listed(root, "val") | {key for key in samples if "val" in key.parts[:-1]}
-    tested = _listed(root, "test") - held
-    if tested:
-        audit.notes.append(f"{root}: the {len(tested)} images of test.txt are left out")
-    train = [sample for key, sample in samples.items() if key not in held and key not in tested]
-    val = [sample for key, sample in samples.items() if key in held]
-    return replace(every, samples=train), replace(every, samples=val) if val else None
+    else:
+        for record in unknown_origin:
+            _subtract(record, ONE_BASED)
+    note_unlabelled(records, audit)
+    return records
 
 
-def _parse(file: Path) -> ElementTree.Element:
-    try:
-        return ElementTree.parse(file).getroot()
-    except ElementTree.ParseError as error:
-        raise ValueError(f"it is not XML: {error}") from None
+def _key(path: Path) -> Path:
+    """What an image's path and its label file's have in common."""
+    stores = (*IMAGE_FOLDERS, *LABEL_FOLDERS)
+    return Path(*(part for part in path.parts[:-1] if part.casefold() not in stores), path.name)
 
 
-def _text(element: ElementTree.Element, path: str) -> str:
-    if not (text := (element.findtext(path) or "").strip()):
+def _listed_splits(root: Path) -> dict[Path, Split]:
+    """By key, from `val.txt` and the like, or else from each class's `bolt_val.txt`."""
+    listed: dict[Path, Split] = {}
+    for depth in ("", "*/", "*/*/"):
+        for folder in root.glob(f"{depth}ImageSets/Main"):
+            prefix = folder.parents[1].relative_to(root)
+            files = find_files(folder, {".txt"})
+            splits = {f: split_of(f.stem.rpartition("_")[2]) or split_of(f.stem) for f in files}
+            for split in ("test", "val"):
+                named = [file for file in files if splits[file] == split]
+                for file in [file for file in named if "_" not in file.stem] or named:
+                    for line in read_lines(file):
+                        name = re.sub(r"\s+(-1|0|1)$", "", line).strip('"').replace("\\", "/")
+                        listed |= {_key(prefix / each): split for each in (line, name)}
+    return listed
+
+
+def _shape(element: Element, place: str) -> Shape:
+    if not (label := (element.findtext("name") or "").strip()):
+        raise ValueError("<name> is missing")
+    box = [_number(element, f"bndbox/{side}") for side in SIDES]
+    degrees = _number(element, "attributes/attribute[name='rotation']/value", "0")  # CVAT's
+    outline = [float(each.text or "") for each in element.iterfind("polygon/*") if not len(each)]
+    polygons = [outline] if len(outline) >= 6 and len(outline) % 2 == 0 else None  # Roboflow's
+    difficult = (element.findtext("difficult") or "").strip().casefold() in ("1", "true")
+    return Shape(place, label, turned_box(box, degrees), polygons, crowd=difficult)
+
+
+def _tool_offset(tree: Element) -> tuple[int, int, int, int] | None:
+    """What the tool that wrote a file adds to its boxes, if it is one that we know."""
+    if tree.findtext("source/database") == "roboflow.com":
+        return 1, 1, 1, 1
+    is_vott = "PascalVOC-export" in (tree.findtext("path") or "")
+    is_cvat = tree.find("object/attributes/attribute") is not None
+    is_label_studio = tree.findtext("owner/name") == "Label Studio"
+    return (0, 0, 0, 0) if is_vott or is_cvat or is_label_studio else None
+
+
+def _subtract(record: Record, offset: tuple[int, int, int, int]) -> None:
+    record.shapes = [
+        replace(shape, box=tuple(np.subtract(shape.box, offset).tolist()))
+        for shape in record.shapes
+    ]
+
+
+def _number(element: Element, path: str, default: str = "") -> float:
+    if not (text := (element.findtext(path) or "").strip() or default):
         raise ValueError(f"<{path}> is missing")
-    return text
-
-
-def _listed(root: Path, split: str) -> set[Path]:
-    file = root / "ImageSets" / "Main" / f"{split}.txt"
-    lines = file.read_text("utf-8-sig").splitlines() if file.is_file() else []
-    return {Path(line.strip()) for line in lines if line.strip()}
+    return float(text.replace(",", "."))

@@ -1,147 +1,153 @@
-"""YOLO: a `data.yaml`, and a text file of boxes, polygons or poses for each image."""
+"""YOLO's layouts: Ultralytics' `data.yaml`, or Darknet's list of class names beside the images."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-import numpy as np
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 
 from houghnet.inference.preprocess.images import find_files
 from houghnet.models.errors import DataError
-from houghnet.models.spec.card import Category, Skeleton
+from houghnet.models.spec.card import Skeleton
 from houghnet.models.spec.record import describe
-from houghnet.training.data.audit import Audit, open_sample, skeleton_of
-from houghnet.training.data.dataset import Dataset, Sample
+from houghnet.training.data.audit import Audit, skeleton_of
+from houghnet.training.data.dataset import Dataset
+from houghnet.training.data.formats.yolo_rows import Schema, read_rows
+from houghnet.training.data.layout import (
+    IMAGE_FOLDERS,
+    Split,
+    locate,
+    partition,
+    read_lines,
+    read_text,
+    split_of,
+    subfolders,
+    tails,
+)
 
-SLACK = 0.05
+NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+UNSET = ("", "null", "~", "None", [])
 
 
 class _Settings(BaseModel, coerce_numbers_to_str=True):
-    path: str | None = None
-    train: str | list[str] | None = None
-    val: str | list[str] | None = None
-    names: list[str] | dict[int, str] = Field(min_length=1)
-    kpt_shape: tuple[int, int] | None = None
-    kpt_names: dict[int, list[str]] = {}
+    path: str = ""
+    train: list[str] = []
+    val: list[str] = []
+    names: list[str] | dict[int, str] = []
+    nc: int = Field(0, ge=0, le=100_000)
+    kpt_shape: tuple[int, Literal["2", "3"]] | None = None
+    kpt_names: dict[int | str, list[str]] = {}
     flip_idx: list[int] | None = None
+    roboflow: Any = None
 
 
 def read_yolo(path: Path, split: Literal["train", "val"], audit: Audit) -> Dataset | None:
     try:
-        # The base loader keeps class names such as "no" and "007" as they are written.
-        settings = _Settings.model_validate(yaml.load(path.read_bytes(), yaml.BaseLoader))
-        names = (
-            settings.names if isinstance(settings.names, dict) else dict(enumerate(settings.names))
-        )
-        skeleton = _skeleton(settings, min(names))
+        settings = _Settings.model_validate(_load(path))
+        schema = _schema(settings, path)
     except ValidationError as error:
         raise DataError(f"{path}: {describe(error)}") from None
+    if split == "train" and schema.skeleton and len(schema.names) > 1:
+        name = schema.names[schema.skeleton.category_id]
+        audit.notes.append(f"{path}: only {name} learns joints: a model has one skeleton")
+
+    sources = []
+    for entry in getattr(settings, split):
+        if source := _source(entry, settings, path):
+            sources.append(source)
+        elif split == "val" and settings.roboflow:  # it lists the splits that are empty too
+            audit.notes.append(f"{path}: {entry} does not exist, so there is no validation split")
+        else:
+            raise DataError(f"{path}: {path.parent / settings.path / entry} does not exist")
+    if not sources:
+        return None
+    roots = path.parent / settings.path, path.parent
+    images = [image for source in sources for image in _images(source, roots)]
+    listed = any(source.is_file() for source in sources)
+    return read_rows(list(dict.fromkeys(images)), schema, audit, listed=listed)
+
+
+def read_darknet(names_file: Path, root: Path, audit: Audit) -> tuple[Dataset, Dataset | None]:
+    """Lists such as `valid.txt` give the splits, or else the folders' names do."""
+    schema = Schema(dict(enumerate(read_lines(names_file))))
+    folders = subfolders(root)
+    stores = [f for f in folders if f.name.casefold() in IMAGE_FOLDERS or split_of(f.name)]
+    stores += [f for f in folders if f.name.startswith("obj_") and f not in stores]
+    images = [image for store in stores or [root] for image in find_files(store)]
+    splits: dict[Path, Split | None] = {i: split_of(i.parent.relative_to(root)) for i in images}
+    for file in sorted(root.glob("*.txt")):
+        if (split := split_of(file.stem)) and not any(i.stem == file.stem for i in images):
+            splits |= dict.fromkeys(set(_images(file, (root, *stores))) & splits.keys(), split)
+    train, val = (
+        read_rows(split, schema, audit, listed=len(split) < len(images))
+        for split in partition(splits.items(), "images", root, audit)
+    )
+    return train, val
+
+
+def _load(path: Path) -> dict[str, Any]:
+    """The file's settings, with every split's entries gathered under `train` and `val`."""
+    try:
+        # The base loader keeps class names such as "no" and "007" as they are written.
+        raw = yaml.load(read_text(path), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise DataError(f"{path} is not YAML: {error}") from None
-    entries = getattr(settings, split)
-    if entries in (None, "", "null", "~", []):
-        return None
-    if skeleton and len(names) > 1:
-        audit.notes.append(
-            f"{path}: only {names[min(names)]} learns joints: a model has one skeleton"
-        )
-
-    samples, labelled = [], set()
-    entries = [entries] if isinstance(entries, str) else entries
-    images = [image for entry in entries for image in _images(path, settings.path or "", entry)]
-    for number, image in enumerate(images, 1):
-        with audit.at(image):
-            samples.append(sample := open_sample(number, image))
-            if labels := _label_file(image):
-                labelled.add(labels)
-                _read_labels(labels, sample, names, settings, skeleton, audit)
-            else:
-                audit.notes.append(
-                    f"{image}: it has no label file, so it counts as having no objects"
-                )
-    if not any(entry.endswith(".txt") for entry in entries):
-        for folder in {labels.parent for labels in labelled}:
-            for orphan in sorted(
-                set(folder.glob("[!.]*.txt")) - labelled - {folder / "classes.txt"}
-            ):
-                audit.notes.append(f"{orphan}: skipped, as it has no readable image")
-    return Dataset(tuple(Category(id=i, name=name) for i, name in names.items()), samples, skeleton)
-
-
-def _skeleton(settings: _Settings, category_id: int) -> Skeleton | None:
-    if settings.kpt_shape is None:
-        return None
-    numbers = [str(number) for number in range(settings.kpt_shape[0])]
-    skeleton = skeleton_of(category_id, settings.kpt_names.get(category_id, numbers))
-    return Skeleton.model_validate(
-        skeleton.model_dump() | {"mirror": settings.flip_idx or skeleton.mirror}
-    )
-
-
-def _images(path: Path, root: str, entry: str) -> list[Path]:
-    """`path:` is often of another machine, and Roboflow writes "../train" for a sibling folder."""
-    entry = entry.replace("\\", "/")
-    places = (
-        path.parent / root / entry,
-        path.parent / entry,
-        path.parent / entry.removeprefix("../"),
-    )
-    for place in places:
-        if place.is_dir():
-            return find_files(place)
-        if place.is_file():
-            lines = place.read_text("utf-8-sig").splitlines()
-            return [
-                place.parent / line.strip().replace("\\", "/") for line in lines if line.strip()
-            ]
-    raise DataError(f"{path}: {places[0]} does not exist")
-
-
-def _label_file(image: Path) -> Path | None:
-    before, found, after = image.absolute().as_posix().rpartition("/images/")
-    places = [Path(f"{before}/labels/{after}")] * bool(found) + [image]
-    files = (place.with_suffix(suffix) for place in places for suffix in (".txt", ".TXT"))
-    return next((file for file in files if file.is_file()), None)
-
-
-def _read_labels(
-    file: Path,
-    sample: Sample,
-    names: dict[int, str],
-    settings: _Settings,
-    skeleton: Skeleton | None,
-    audit: Audit,
-) -> None:
-    size = np.array([sample.width, sample.height])
-    joints, depth = settings.kpt_shape or (0, 3)
-    for number, line in enumerate(file.read_text("utf-8-sig", "replace").splitlines(), 1):
-        if not (words := line.partition("#")[0].split()):
+    if not isinstance(raw, dict):
+        raise DataError(f"{path} has no `train:` entry")
+    settings: dict[str, Any] = {"train": [], "val": []}
+    for key, value in raw.items():
+        if value in UNSET:
             continue
-        with audit.at(place := f"{file}:{number}"):
-            label, *values = map(float, words)
-            if label not in names:
-                raise ValueError(f"class {words[0]} is not among the {len(names)} names")
-            if len(values) in (4, 4 + joints * depth):
-                centre, extent = _points(values[:4])
-                box = np.concatenate([(centre - extent / 2) * size, (centre + extent / 2) * size])
-                pose = None
-                if len(values) > 4 and skeleton and label == skeleton.category_id:
-                    rows = np.reshape(values[4:], (joints, depth))
-                    visible = rows[:, 2] if depth == 3 else 2 * (rows > 0).any(axis=1)
-                    pose = np.column_stack([rows[:, :2] * size, visible]).ravel().tolist()
-                audit.add(place, sample, int(label), box.tolist(), keypoints=pose)
-            elif len(values) >= 6 and len(values) % 2 == 0 and not joints:
-                points = _points(values) * size
-                box = np.concatenate([points.min(axis=0), points.max(axis=0)])
-                polygon = [points.ravel().tolist()]
-                audit.add(place, sample, int(label), box.tolist(), segmentation=polygon)
-            else:
-                other = f"{4 + joints * depth} for a pose" if joints else "x y pairs for a polygon"
-                raise ValueError(f"{len(values)} numbers follow the class: a box has 4, or {other}")
+        is_subset = value == f"{key}.txt" and key != "names"  # CVAT's may have any name
+        split = split_of(key) if is_subset or key.isalpha() else None
+        if split or is_subset:
+            entries = value if isinstance(value, list) else [value]
+            settings.setdefault(split or "train", []).extend(entries)
+        else:
+            settings[key.casefold()] = value
+    if isinstance(names := settings.get("names"), str) and (file := locate(names, path.parent)):
+        settings["names"] = read_lines(file)
+    return settings
 
 
-def _points(values: list[float]) -> np.ndarray:
-    if not all(-SLACK <= value <= 1 + SLACK for value in values):
-        raise ValueError("coordinates must be shares of the image's size, from 0 to 1")
-    return np.reshape(values, (-1, 2))
+def _schema(settings: _Settings, path: Path) -> Schema:
+    if not (names := settings.names or [str(number) for number in range(settings.nc)]):
+        raise DataError(f"{path} has neither `names:` nor `nc:`")
+    names = names if isinstance(names, dict) else dict(enumerate(names))
+    if settings.kpt_shape is None:
+        return Schema(names)
+    (count, depth), first = settings.kpt_shape, min(names)
+    named = settings.kpt_names.get(str(first)) or settings.kpt_names.get(names[first])
+    skeleton = skeleton_of(first, named or [str(number) for number in range(count)])
+    mirror = {"mirror": settings.flip_idx or skeleton.mirror}
+    return Schema(names, Skeleton.model_validate(skeleton.model_dump() | mirror), int(depth))
+
+
+def _source(entry: str, settings: _Settings, path: Path) -> Path | None:
+    """The folder or list that an entry means. Its first folders are often another machine's."""
+    entry, root = (text.replace("\\", "/").rstrip("/") for text in (entry, settings.path))
+    places = [path.parent / root / entry]
+    # Roboflow writes "../train" for a folder beside the file, whatever lies above.
+    beside = [(path.parent / each.removeprefix("../")).exists() for each in settings.train]
+    if entry.startswith("../") and not root and beside:
+        exported = settings.roboflow and (path.parent / "train").is_dir()
+        if exported or (settings.train[0].startswith("../") and all(beside)):
+            places = []
+    # A shorter path must still name the same split: "valid/images" is not "images".
+    split = split_of(Path(*Path(entry).parts[::-1]))
+    for spelling in (entry, f"{root}/{entry}"):
+        shorter = [tail for tail in tails(spelling) if not tail.startswith(("../", "/"))]
+        places += [path.parent / tail for tail in shorter if not split or split_of(tail)]
+    return next(filter(Path.exists, places), None)
+
+
+def _images(source: Path, roots: tuple[Path, ...]) -> list[Path]:
+    if source.is_dir():
+        return find_files(source)
+    return [
+        next(
+            filter(None, (locate(line, root) for root in (source.parent, *roots))),
+            source.parent / line.replace("\\", "/"),
+        )
+        for line in read_lines(source)
+    ]
