@@ -23,11 +23,12 @@ __all__ = [
     "__version__",
     "evaluate",
     "export",
+    "track",
     "train",
 ]
 
 if TYPE_CHECKING:
-    from houghnet.inference import Detector, Result, Stream, Translator
+    from houghnet.inference import Detector, Result, Stream, Translator, track
 else:
 
     def __getattr__(name):

@@ -7,11 +7,16 @@ from typer import Argument, Exit, Option
 
 from houghnet.cli.shared import Augment, DeviceOption, Model, PrecisionOption, Size
 from houghnet.models.spec.names import DEFAULT_MODEL
-from houghnet.terminal import progress
+from houghnet.terminal import console, progress
 
 
 def predict(
-    sources: Annotated[list[Path], Argument(help="Images, videos and folders of them.")],
+    sources: Annotated[
+        list[str],
+        Argument(
+            help="Images, videos and folders. Or one RTSP or MJPEG address, or camera number."
+        ),
+    ],
     out: Annotated[Path, Option(help="Run the same command again to resume.")],
     model: Model = DEFAULT_MODEL,
     tasks: Annotated[str, Option(help="Any of boxes,masks,keypoints,boxes3d.")] = "boxes",
@@ -29,7 +34,7 @@ def predict(
     votes: Annotated[bool, Option(help="Save each image's 5 best detections' vote maps.")] = False,
     crops: Annotated[bool, Option(help="Save each detection's part of its photo.")] = False,
     format: Annotated[
-        list[str] | None, Option(help="Any of coco,csv,yolo, beside results.jsonl.")
+        list[str] | None, Option(help="Any of coco,csv,mot,yolo, beside results.jsonl.")
     ] = None,
     device: DeviceOption = "auto",
     precision: PrecisionOption = None,
@@ -41,6 +46,7 @@ def predict(
     from houghnet.inference import Detector, Translator
     from houghnet.inference.options import Options
     from houghnet.inference.predict.formats import choose_formats
+    from houghnet.inference.predict.live import find_live, record
     from houghnet.inference.predict.output import FAILURES, output_folders
     from houghnet.inference.predict.run import Run
     from houghnet.inference.predict.sources import Source, find_sources
@@ -50,7 +56,11 @@ def predict(
     chosen |= {"classes": classes, "size": size, "tile": tile, "explain": votes}
     options = Options.parse(chosen | {"augment": augment, "camera": camera})
     formats = choose_formats(format or (), options)
-    files = find_sources(sources, skipped=output_folders(out))
+    say = console(stderr=True).print
+    if live := find_live(sources, say):
+        record(live, out, Detector(model, device, precision), options, formats, draw, every, say)
+        return
+    files = find_sources(list(map(Path, sources)), skipped=output_folders(out))
     detects = Card.read(find_card(model)).tasks
     loaded = Detector(model, device, precision) if detects else Translator(model, device)
     with progress() as bars:

@@ -1,7 +1,7 @@
 """Images in, detections out. The service and every command go through this class."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -148,11 +148,16 @@ class Detector:
         return Frame(photo, forward_pass, self.name.version, self.card.architecture.temporal_output)
 
     def postprocess(
-        self, frame: Frame, auxiliaries: Sequence[FrameFeatures], options: Options, trace: Trace
+        self,
+        frame: Frame,
+        auxiliaries: Sequence[FrameFeatures],
+        options: Options,
+        trace: Trace,
+        keep: Callable[[list[RawDetection]], list[RawDetection]] = list,
     ) -> Result:
         """The cheap half: temporal votes, the threshold, then masks and poses of what is kept.
 
-        `auxiliaries` are of frames that this one continues.
+        `auxiliaries` are of frames that this one continues. `keep` is a last filter, for a tracker.
         """
         photo, forward_pass = frame.photo, frame.forward_pass
         if frame.temporal_output and (hidden := [other.hidden for other in auxiliaries]):
@@ -171,6 +176,7 @@ class Detector:
                 tile.outputs = {k: v for k, v in tile.outputs.items() if k in EXPLAINING}
             found = merge(found, photo)[: options.max_detections]
 
+        found = keep(found)
         reply_id = secrets.token_hex(16)
         limits = photo.width, photo.height
         detections = [

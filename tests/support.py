@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import av
 import numpy as np
@@ -53,17 +54,39 @@ def panning(path, count, step=4):
     ]
 
 
-def clip(frames, *, rotation=0, container="mp4", codec="libx264"):
-    buffer = io.BytesIO()
-    with av.open(buffer, "w", container) as file:
-        video = file.add_stream(codec, 10)
-        video.width, video.height = frames[0].size
-        if rotation:
-            video.set_display_rotation(rotation)
-        for frame in frames:
-            file.mux(video.encode(av.VideoFrame.from_ndarray(np.asarray(frame))))
-        file.mux(video.encode(None))
-    return buffer.getvalue()
+def clip(
+    frames,
+    *,
+    container="mp4",
+    codec="libx264",
+    rotation=0,
+    mirrored=False,
+    pixel_aspect=None,
+    start=0,
+    silence=0,
+    streamable=False,
+):
+    """At 10 frames a second, from `start` seconds, with `silence` seconds of sound."""
+    options = {"movflags": "faststart"} if streamable else {}
+    with TemporaryDirectory() as folder:
+        with av.open(path := Path(folder) / "clip", "w", container, options) as file:
+            video = file.add_stream(codec, 10)
+            video.width, video.height = frames[0].size
+            if rotation or mirrored:
+                video.set_display_rotation(rotation, hflip=mirrored)
+            if pixel_aspect:
+                video.codec_context.sample_aspect_ratio = pixel_aspect
+            if silence:
+                audio, samples = file.add_stream("aac", 8000), np.zeros((1, 8000 * silence), "f")
+                sound = av.AudioFrame.from_ndarray(samples, "fltp", "mono")
+                sound.sample_rate, sound.pts = 8000, 0
+                file.mux(audio.encode(sound) + audio.encode(None))
+            for number, picture in enumerate(frames):
+                frame = av.VideoFrame.from_ndarray(np.asarray(picture))
+                frame.pts = 10 * start + number
+                file.mux(video.encode(frame))
+            file.mux(video.encode(None))
+        return path.read_bytes()
 
 
 def box_iou(a, b):

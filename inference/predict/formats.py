@@ -3,7 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import PurePosixPath
+from itertools import chain
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from houghnet.inference.options import Options
@@ -11,11 +12,15 @@ from houghnet.inference.postprocess.coco import coco_results
 from houghnet.inference.postprocess.tables import csv_bytes
 from houghnet.inference.postprocess.yolo import check_tasks, class_list, label_stems, yolo_lines
 from houghnet.inference.predict.output import OutputFolder, shortened
-from houghnet.inference.replies import Detection
+from houghnet.inference.replies import Detection, FrameReply
+from houghnet.inference.video.rows import mot_lines
 from houghnet.models.errors import InputError
 from houghnet.models.spec.card import Card
 
 COCO, CSV, CLASSES, LABELS = "coco.json", "detections.csv", "classes.txt", "labels"
+MOT = "mot"
+LIVE = "live"
+"""The stamp of a live source's row."""
 CSV_COLUMNS = "file,frame,time,track_id,label,class_id,score,x1,y1,x2,y2"
 
 
@@ -39,12 +44,40 @@ def write_csv(folder: OutputFolder, card: Card, options: Options) -> None:
         yield CSV_COLUMNS.split(",")
         for row in folder.rows():
             yield from ((row.file, None, None, *_cells(found)) for found in row.detections)
+        for name, path in _clips(folder).items():
+            for reply in _frames(path):
+                yield from csv_rows(name, reply)
 
     folder.write_files({CSV: csv_bytes(lines())})
 
 
+def csv_rows(name: str, reply: FrameReply) -> list[Sequence[object]]:
+    return [(name, reply.frame, reply.time, *_cells(found)) for found in reply.detections]
+
+
 def _cells(found: Detection) -> Sequence[object]:
     return found.track_id, found.label, found.class_id, round(found.score, 4), *found.box
+
+
+def write_mot(folder: OutputFolder, card: Card, options: Options) -> None:
+    clips = _clips(folder)
+    for name, stem in label_stems(list(clips)).items():
+        lines = "".join(map(mot_lines, _frames(clips[name])))
+        folder.write_files({f"{MOT}/{shortened(stem, '.txt')}": lines.encode()})
+
+
+def _clips(folder: OutputFolder) -> dict[str, Path]:
+    """Each clip's lines, even if it ended early. A live source has written its own tables."""
+    rows = (row for row in chain(folder.rows(), folder.failures()) if row.stamp != LIVE)
+    paths = {
+        r.file: folder.root / "clips" / shortened(r.file, ".jsonl") for r in rows if not r.image
+    }
+    return {name: path for name, path in paths.items() if path.exists()}
+
+
+def _frames(path: Path) -> Iterator[FrameReply]:
+    with path.open("rb") as file:
+        yield from map(FrameReply.model_validate_json, file)
 
 
 def write_yolo(folder: OutputFolder, card: Card, options: Options) -> None:
@@ -68,6 +101,7 @@ FORMATS = {
     "jsonl": Format(lambda *_: None),  # always written
     "coco": Format(write_coco, (COCO,)),
     "csv": Format(write_csv, (CSV,)),
+    "mot": Format(write_mot, (), (MOT,)),
     "yolo": Format(write_yolo, (CLASSES,), (LABELS,)),
 }
 

@@ -13,6 +13,8 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict
 
+from houghnet.inference.detector import Detector
+from houghnet.inference.options import Options
 from houghnet.inference.predict.sources import Source, rename_apart
 from houghnet.inference.replies import Detection, ImageSize
 from houghnet.models.errors import InputError, OutputError
@@ -50,6 +52,12 @@ class _Record(BaseModel):
     """The subfolders that runs have made."""
     files: dict[str, list[str]] = {}
     """The hashes that a file such as `coco.json` has, if a run wrote it."""
+
+
+def run_settings(detector: Detector, options: Options, draw: bool, every: int) -> Json:
+    """What all the results in one folder must have been made with."""
+    model, chosen = detector.name.model_dump(), options.model_dump(mode="json")
+    return {"model": model, "options": chosen, "draw": draw, "every": every}
 
 
 def output_folders(out: Path) -> list[Path]:
@@ -117,6 +125,9 @@ class OutputFolder:
 
     def rows(self) -> Iterator[Row]:
         return (row for _, row in self._lines(RESULTS) if row)
+
+    def failures(self) -> Iterator[Row]:
+        return (row for _, row in self._lines(FAILURES) if row)
 
     def add_row(self, source: Source, stamp: str, content: Json) -> None:
         row = {"file": source.name, "source": source.location, "stamp": stamp} | content

@@ -10,7 +10,7 @@ from houghnet.inference.options import Options
 from houghnet.inference.postprocess.drawing import encode
 from houghnet.inference.predict.clips import ClipPredictor
 from houghnet.inference.predict.formats import Format
-from houghnet.inference.predict.output import Json, OutputFolder
+from houghnet.inference.predict.output import Json, OutputFolder, run_settings
 from houghnet.inference.predict.photos import PhotoPredictor
 from houghnet.inference.predict.sources import Source
 from houghnet.inference.threads import threaded_map
@@ -43,12 +43,7 @@ class Run:
         every: int = 1,
     ) -> Failures:
         options.check(detector.card)
-        settings = {
-            "model": detector.name.model_dump(),
-            "options": options.model_dump(mode="json"),
-            "draw": draw,
-            "every": every,
-        } | ({"crops": True} if crops else {})
+        settings = run_settings(detector, options, draw, every) | ({"crops": True} if crops else {})
         with OutputFolder.open(self.out, settings, self.say) as folder:
             for chosen in formats:  # refuse before the work, not after it
                 for name in chosen.files:
@@ -58,7 +53,7 @@ class Run:
             failures = self._predict(
                 folder,
                 PhotoPredictor(detector, options, folder, draw, crops),
-                ClipPredictor(detector, options, folder, draw, every, self.advance),
+                ClipPredictor(detector, options, folder, draw, every, self.advance, self.say),
                 threads=2 * detector.runtime.capacity,
             )
             for chosen in formats:

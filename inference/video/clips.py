@@ -1,131 +1,138 @@
-"""Video files, read and detected a frame at a time, so that memory stays flat."""
+"""Video files, read a frame at a time, so that memory stays flat."""
 
+import heapq
+import math
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import islice
-from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import av
-import numpy as np
-from PIL import Image
 
-from houghnet.inference.detector import Detector, Frame
-from houghnet.inference.options import Options
-from houghnet.inference.preprocess.images import Photo
-from houghnet.inference.replies import FrameReply
-from houghnet.inference.result import Result
-from houghnet.inference.threads import threaded_map
-from houghnet.inference.trace import Trace
-from houghnet.inference.video.streams import Stream
+from houghnet.inference.video.frames import MAX_FRAME_PIXELS, PIXEL_LIMIT, VideoFrame, to_photo
 from houghnet.models.errors import InputError, TooLargeError, UnsupportedMediaError
 
-SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".mpg", ".flv"}
-)
-MAX_FRAME_PIXELS = 36_000_000  # 8K
+_FORMATS = {
+    "mov": ".mp4 .m4v .mov .qt .3gp .3g2 .3gpp .f4v .lrv .mj2 .ismv",
+    "matroska": ".mkv .webm",
+    "avi": ".avi .divx",
+    "mpegts": ".ts .mts .m2ts .m2t .tod",
+    "mpeg": ".mpg .mpeg .mpe .m2p .vob",
+    "flv": ".flv",
+}
+"""FFmpeg's demuxers that may run, and their files' suffixes."""
+SUFFIXES = frozenset(" ".join(_FORMATS.values()).split())
 # Playlists and the like would make FFmpeg open other files or URLs.
-_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv", "protocol_whitelist": "none"}
-
-
-class ClipFrame(NamedTuple):
-    number: int
-    time: float
-    photo: Photo
+_OPTIONS = {"format_whitelist": ",".join(_FORMATS), "protocol_whitelist": "none"} | PIXEL_LIMIT
+MAX_GAP_SECONDS = 10
+"""In an MPEG stream, a longer step between frames is a joint between two recordings."""
 
 
 class Clip:
     """An open video. A file that is not one is refused here, before any frame is asked for."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        limit = {"max_pixels": str(MAX_FRAME_PIXELS)}
         try:
-            self._container = av.open(file, "r", options=_OPTIONS | limit, metadata_errors="ignore")
+            self._container = av.open(file, "r", options=_OPTIONS, metadata_errors="ignore")
         except (av.FFmpegError, OSError):
             raise UnsupportedMediaError(
-                "the file is not a whole video in MP4, MOV, MKV, WebM, AVI, MPEG or FLV"
+                "the file is not a whole video in MP4, MOV, 3GP, MKV, WebM, AVI, MPEG or FLV"
             ) from None
         videos = [video for video in self._container.streams.video if video.codec_context]
         if not videos:
             raise UnsupportedMediaError("the file has no video stream that can be decoded")
-        self._video = videos[0]
-        if self._video.width * self._video.height > MAX_FRAME_PIXELS:
+        self._video = video = videos[0]
+        if video.width * video.height > MAX_FRAME_PIXELS:
             raise TooLargeError(
-                f"frames are {self._video.width}x{self._video.height},"
+                f"frames are {video.width}x{video.height},"
                 f" and the limit is {MAX_FRAME_PIXELS // 10**6} megapixels"
             )
-        self._video.codec_context.options |= limit
-        self.length: int | None = self._video.frames or None
-        self.rate = self._video.average_rate or self._video.guessed_rate or Fraction(25)
+        video.codec_context.options |= PIXEL_LIMIT
+        self._format = self._container.format.name
+        self._joinable = self._format in ("mpeg", "mpegts")
+        self.rate = Fraction(video.average_rate or video.guessed_rate or 25)
+        self.length: int | None = video.frames or None
+        self.skipped = 0
+        """The damaged frames so far."""
 
-    def frames(self, long_side: int, every: int = 1) -> Iterator[ClipFrame]:
-        """Every `every`th frame, upright, and reduced if larger than twice `long_side`."""
-        start, number = None, 0
-        try:
-            with self._container:
-                numbered = enumerate(self._container.decode(self._video))
-                for number, frame in islice(numbered, 0, None, every):
-                    time = float(number / self.rate) if frame.pts is None else frame.time
-                    start = time if start is None else start
-                    yield ClipFrame(number, round(time - start, 4), _upright(frame, long_side))
-        except av.FFmpegError as error:
+    @property
+    def warning(self) -> str | None:
+        if not self.skipped:
+            return None
+        return f"{self.skipped} damaged frame{' was' if self.skipped == 1 else 's were'} skipped"
+
+    def frames(self, long_side: int, every: int = 1) -> Iterator[VideoFrame]:
+        """Every `every`th frame, reduced if larger than twice `long_side`.
+
+        A file that ends early gives the frames that it has, and then raises `InputError`.
+        """
+        interval, pixel_aspect = float(1 / self.rate), self._video.sample_aspect_ratio
+        max_gap = max(MAX_GAP_SECONDS, 2 * interval) if self._joinable else math.inf
+        time, offset = None, 0.0
+        with self._container:
+            for number, frame in self._decode():
+                stamp = frame.dts if self._format == "avi" else frame.pts  # AVI stores no pts
+                seconds = -math.inf if stamp is None else float(stamp * frame.time_base)
+                if time is None or not 0 < seconds + offset - time <= max_gap:
+                    time = 0.0 if time is None else time + interval
+                    offset = offset if stamp is None else time - seconds
+                else:
+                    time = seconds + offset
+                if number % every == 0:
+                    yield VideoFrame(number, time, to_photo(frame, long_side, pixel_aspect))
+        if time is None:
             raise InputError(
-                f"the video is damaged after frame {number}: {error.strerror}"
+                "the video has no frames" + " that can be decoded" * bool(self.skipped)
+            )
+
+    def _decode(self) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Numbered frames. A damaged one keeps its number, so that the rest keep theirs."""
+        number = 0
+        damaged: list[float] = []  # timestamps, as packets do not come in the order of display
+        for packet in self._packets():
+            try:
+                frames = self._video.decode(packet)
+            except av.FFmpegError:
+                self.skipped += 1
+                heapq.heappush(damaged, -math.inf if packet is None else packet.pts or -math.inf)
+                continue
+            for frame in frames:
+                while damaged and (frame.pts is None or damaged[0] < frame.pts):
+                    heapq.heappop(damaged)
+                    number += 1
+                frame.time_base = self._video.time_base
+                yield number, frame
+                number += 1
+
+    def _packets(self) -> Iterator["av.Packet[av.VideoStream] | None"]:
+        """The video's packets, None to drain the decoder, then an error if some are missing."""
+        declared, streams = self._declared_length()
+        reached, cut_short = 0.0, False
+        try:
+            for packet in self._container.demux(streams):
+                if packet.size:
+                    start = (packet.dts if packet.pts is None else packet.pts) or 0
+                    reached = max(reached, (start + (packet.duration or 0)) * packet.time_base)
+                    cut_short = packet.is_corrupt
+                    if packet.stream is self._video:
+                        yield packet
+        except av.FFmpegError as error:
+            yield None
+            raise InputError(
+                f"the video is damaged after {float(reached):.2f} s: {error.strerror}"
             ) from None
-        if start is None:
-            raise InputError("the video has no frames")
+        yield None
+        # The last frame's duration is often unknown, and sound is padded.
+        if cut_short or reached < declared - 2 / self.rate - 0.1:
+            whole = f", at {float(reached):.2f} s of {declared:.2f}" if declared else ""
+            raise InputError(f"the file ends early{whole}")
 
-
-class ClipWriter:
-    """Drawn frames to an H.264 file."""
-
-    def __init__(self, path: Path, rate: Fraction) -> None:
-        self._container = av.open(path, "w")
-        self._video = self._container.add_stream(
-            "libx264", rate.limit_denominator(1001), {"preset": "veryfast"}
-        )
-        self._started = False
-
-    def add(self, picture: Image.Image) -> None:
-        if not self._started:  # H.264 needs even sides
-            self._video.width, self._video.height = (side + side % 2 for side in picture.size)
-            self._started = True
-        self._container.mux(self._video.encode(av.VideoFrame.from_ndarray(np.asarray(picture))))
-
-    def close(self) -> None:
-        if self._started:
-            self._container.mux(self._video.encode(None))
-        self._container.close()
-
-
-def _upright(frame: av.VideoFrame, long_side: int) -> Photo:
-    size = frame.width, frame.height
-    factor = max(1, max(size) // (2 * long_side))
-    width, height = (max(1, side // factor) for side in size)
-    pixels = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
-    turns = round(frame.rotation / 90)
-    upright = np.ascontiguousarray(np.rot90(pixels, turns), np.uint8)
-    return Photo(upright, *(size[::-1] if turns % 2 else size))
-
-
-def detect_clip(
-    detector: Detector, clip: Clip, options: Options, every: int, trace: Trace
-) -> Iterator[tuple[ClipFrame, Result]]:
-    """Frames pass the network side by side, and end in order."""
-    stream = Stream(detector)
-    stream.check(options)
-
-    def forward(frame: ClipFrame) -> tuple[ClipFrame, Frame, Trace]:
-        own = Trace(trace.check)
-        return frame, detector.forward(frame.photo, options, own), own
-
-    frames = clip.frames(detector.size(options), every)
-    return (
-        (frame, stream.advance(observed, options, own))
-        for frame, observed, own in threaded_map(forward, frames, detector.runtime.capacity + 1)
-    )
-
-
-def frame_line(frame: ClipFrame, result: Result) -> str:
-    reply = FrameReply(frame=frame.number, time=frame.time, detections=result.detections)
-    return reply.model_dump_json(exclude_none=True) + "\n"
+    def _declared_length(self) -> tuple[float, list[av.stream.Stream]]:
+        """The seconds that the header promises, or 0, and the streams that they are those of."""
+        video, container = self._video, self._container
+        if self._joinable:  # there is no header
+            return 0, [video]
+        # Of an AVI, FFmpeg's `duration` is that of the bytes that are there.
+        ticks = video.frames if self._format == "avi" else video.duration
+        if ticks and video.time_base:
+            return float(ticks * video.time_base), [video]
+        return (container.duration or 0) / av.time_base, list(container.streams)

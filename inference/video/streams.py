@@ -1,58 +1,24 @@
 """Consecutive frames of one camera or clip: each passes the network once, and objects keep ids."""
 
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from itertools import count
 from typing import Any
 
-from trackforge import BYTETRACK
+import numpy as np
 
 from houghnet.inference.detector import MAX_AUXILIARIES, Detector, Frame, FrameFeatures
+from houghnet.inference.forward_pass import RawDetection
 from houghnet.inference.options import Options
-from houghnet.inference.preprocess.images import ImageLike
-from houghnet.inference.replies import Detection
+from houghnet.inference.preprocess.images import ImageLike, Pixels
 from houghnet.inference.result import Result
 from houghnet.inference.trace import Trace
+from houghnet.inference.video.appearance import embed
+from houghnet.inference.video.scenes import is_blank, same_scene, share_background, thumbnail
+from houghnet.inference.video.tracking import Observation, Track, Tracker, TrackerConfig
 
-LOST_FRAMES = 30
-
-
-class Tracks:
-    """ByteTrack for each class, under ids that are never used twice."""
-
-    def __init__(self) -> None:
-        self._next_id = count(1)
-        self._frame = 0
-        self._trackers: dict[int, BYTETRACK] = {}
-        self._ids: dict[tuple[int, int], tuple[int, int]] = {}
-        """(class, the tracker's id) to (our id, the frame that last saw it)."""
-
-    def restart(self) -> None:
-        self._trackers.clear()
-        self._ids.clear()
-
-    def label(self, detections: list[Detection]) -> None:
-        """Set each detection's `track_id`."""
-        self._frame += 1
-        by_class = defaultdict(list)
-        for detection in detections:
-            by_class[detection.class_id].append(detection)
-        for class_id in sorted(by_class.keys() | self._trackers.keys()):
-            if class_id not in self._trackers:  # the caller's threshold has been applied already
-                self._trackers[class_id] = BYTETRACK(0, LOST_FRAMES, det_thresh=0)
-            own = by_class[class_id]
-            rows = [(_corner_and_size(detection), detection.score, 0) for detection in own]
-            for track, *_, row in self._trackers[class_id].update(rows):
-                if row is not None:
-                    known = self._ids.get((class_id, track))
-                    own[row].track_id = track_id = known[0] if known else next(self._next_id)
-                    self._ids[class_id, track] = track_id, self._frame
-        self._ids = {k: v for k, v in self._ids.items() if self._frame - v[1] <= LOST_FRAMES + 1}
-
-
-def _corner_and_size(detection: Detection) -> list[float]:
-    x1, y1, x2, y2 = detection.box
-    return [x1, y1, x2 - x1, y2 - y1]
+DEFAULT_RATE = 10
+"""The frames a second that are assumed of frames that have no times."""
 
 
 class Stream:
@@ -64,13 +30,17 @@ class Stream:
 
     def __init__(self, detector: Detector) -> None:
         self.detector = detector
-        self._memories: deque[FrameFeatures] = deque(maxlen=MAX_AUXILIARIES)
-        self._tracks = Tracks()
+        self._recent: deque[FrameFeatures] = deque(maxlen=MAX_AUXILIARIES)
+        self._thumbnail: Pixels = np.empty((0, 0), np.uint8)
+        self._ids = count(1)
+        self._tracker = self._new_tracker()
         self._lock = threading.Lock()
 
     @property
     def nbytes(self) -> int:
-        return sum(memory.hidden.nbytes + memory.outline.nbytes for memory in tuple(self._memories))
+        features = sum(each.hidden.nbytes + each.outline.nbytes for each in tuple(self._recent))
+        tracks = sum(3 * track.appearance.nbytes for track in self._tracker.tracks)
+        return features + tracks + self._thumbnail.nbytes
 
     def __call__(self, image: ImageLike, **options: Any) -> Result:
         return self.detect(image, Options.parse(options), Trace())
@@ -84,12 +54,43 @@ class Stream:
         photo = self.detector.read(image, options, trace)
         return self.advance(self.detector.forward(photo, options, trace), options, trace)
 
-    def advance(self, frame: Frame, options: Options, trace: Trace) -> Result:
+    def advance(
+        self, frame: Frame, options: Options, trace: Trace, interval: float = 1 / DEFAULT_RATE
+    ) -> Result:
+        """The cheap half of `detect`, which takes frames in order, `interval` seconds apart."""
+        tracks: dict[int, Track] = {}
+
+        def keep_tracked(found: list[RawDetection]) -> list[RawDetection]:
+            embeddings = embed(frame.photo, np.array([raw.box for raw in found]).reshape(-1, 4))
+            seen = [
+                Observation(raw.box, raw.score, raw.label, embedding)
+                for raw, embedding in zip(found, embeddings, strict=True)
+            ]
+            tracks.update(self._tracker.update(seen, interval, options.threshold is not None))
+            return [found[row] for row in tracks]
+
         with self._lock:
-            memories = [memory for memory in self._memories if memory.continues(frame.features)]
-            result = self.detector.postprocess(frame, memories, options, trace)
-            if not memories:
-                self._tracks.restart()
-            self._tracks.label(result.detections)
-            self._memories.append(frame.features)
+            auxiliaries = [each for each in self._recent if each.continues(frame.features)]
+            self._follow_scene(frame)
+            result = self.detector.postprocess(frame, auxiliaries, options, trace, keep_tracked)
+            for detection, track in zip(result.detections, tracks.values(), strict=True):
+                category = self.detector.card.categories[track.label]
+                detection.track_id = track.id
+                detection.label, detection.class_id = category.name, category.id
             return result
+
+    def _follow_scene(self, frame: Frame) -> None:
+        """Start new tracks at a cut. A blank frame is none: the next is compared across it."""
+        new, grey = frame.features, thumbnail(frame.photo.pixels)
+        alike = [old for old in self._recent if (old.version, old.size) == (new.version, new.size)]
+        if not any(same_scene(old.outline, new.outline) for old in alike):
+            if alike and is_blank(grey):
+                return
+            if not alike or not share_background(self._thumbnail, grey):
+                self._recent.clear()
+                self._tracker = self._new_tracker()
+        self._recent.append(new)
+        self._thumbnail = grey
+
+    def _new_tracker(self) -> Tracker:
+        return Tracker(self._ids, self.detector.card.threshold, TrackerConfig())

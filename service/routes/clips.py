@@ -11,7 +11,9 @@ from pydantic import Field
 
 from houghnet.inference import Detector
 from houghnet.inference.trace import Trace
-from houghnet.inference.video.clips import Clip, detect_clip, frame_line
+from houghnet.inference.video.clips import Clip
+from houghnet.inference.video.pipeline import detect_clip
+from houghnet.inference.video.rows import frame_reply, json_line
 from houghnet.service.jobs import Job, admit
 from houghnet.service.observability import log
 from houghnet.service.problems import as_http
@@ -36,7 +38,9 @@ class Ndjson(StreamingResponse):
 def _lines(job: Job, detector: Detector, options: ClipOptions) -> Generator[str, None, None]:
     clip = Clip(job.file("video"))
     for frame, result in detect_clip(detector, clip, options, options.every, Trace(job.check)):
-        yield frame_line(frame, job.service.publish(result))
+        yield json_line(frame_reply(frame, job.service.publish(result)))
+    damage = {"skipped_frames": clip.skipped, "warning": clip.warning} if clip.skipped else {}
+    yield json.dumps({"done": True} | damage) + "\n"
 
 
 async def _open(request: Request, service: Shared) -> AsyncIterator[AsyncIterator[str]]:
@@ -61,8 +65,6 @@ async def _open(request: Request, service: Shared) -> AsyncIterator[AsyncIterato
                     exc_info=problem.status_code == 500,
                 )
                 yield json.dumps({"error": problem.detail}) + "\n"
-            else:
-                yield '{"done": true}\n'
 
         try:
             yield body(await next_line())  # until the first frame, an error can still be a status

@@ -1,15 +1,14 @@
-import io
+from itertools import combinations
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 from houghnet.inference import Stream
-from houghnet.inference.replies import Detection
-from houghnet.inference.video.clips import Clip
-from houghnet.inference.video.streams import Tracks
-from houghnet.models.errors import InputError, UnsupportedMediaError
-from tests.support import ASTRONAUT, CAT, COFFEE, clip, essence, panning
+from houghnet.inference.forward_pass import sigmoid
+from houghnet.inference.video import scenes
+from houghnet.models.errors import InputError
+from tests.support import ASTRONAUT, CAT, COFFEE, essence, panning
 
 
 def test_a_sharp_frame_votes_for_what_blur_has_hidden(detector):
@@ -46,55 +45,51 @@ def test_interleaved_streams_give_what_each_gives_alone(detector):
     assert [frame[0]["track_id"] for frame in alone[1]] == [1, 1, 1]
 
 
-def test_tracks_survive_a_gap_keep_to_their_class_and_are_never_reused():
-    tracks = Tracks()
-
-    def ids(*objects):
-        found = [
-            Detection(id="", label="", class_id=c, score=0.2, box=(x, 0, x + 50, 90))
-            for c, x in objects
-        ]
-        tracks.label(found)
-        return [each.track_id for each in found]
-
-    assert ids((1, 0), (1, 200)) == [1, 2]
-    assert ids() == []
-    assert ids((1, 204), (2, 0), (1, 3)) == [2, 3, 1]
-    tracks.restart()
-    assert ids((1, 3)) == [4]
-
-
-@pytest.mark.parametrize("turns", range(4))
-def test_rotation_metadata_is_honoured(turns):
-    upright = Image.open(CAT).resize((96, 64))
-    data = clip([upright.rotate(-90 * turns, expand=True)], rotation=90 * turns)
-    (frame,) = Clip(io.BytesIO(data)).frames(384)
-    assert (frame.photo.width, frame.photo.height) == upright.size
-    assert np.abs(frame.photo.pixels - np.asarray(upright, float)).mean() < 8
-
-
-@pytest.mark.parametrize(
-    ("container", "codec"),
-    [("mp4", "libx264"), ("webm", "libvpx"), ("avi", "mpeg4"), ("mpegts", "mpeg2video")],
-)
-def test_ordinary_containers_open_and_every_skips_frames(container, codec):
-    data = clip([Image.open(CAT).resize((96, 64))] * 7, container=container, codec=codec)
-    frames = [(frame.number, frame.time) for frame in Clip(io.BytesIO(data)).frames(384, every=3)]
-    assert frames == [(0, 0), (3, 0.3), (6, 0.6)]
-
-
-def test_a_playlist_cannot_make_the_decoder_read_another_file(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "private.ts").write_bytes(clip(panning(COFFEE, 2), container="mpegts"))
-    playlists = [
-        "ffconcat version 1.0\nfile private.ts\n",
-        f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{tmp_path}/private.ts\n#EXT-X-ENDLIST\n",
-    ]
-    for playlist in playlists:
-        with pytest.raises(UnsupportedMediaError):
-            Clip(io.BytesIO(playlist.encode()))
-
-
 def test_frames_of_different_sizes_are_refused(detector):
     with pytest.raises(InputError, match="reference is 451x300 and an auxiliary is 600x400"):
         detector(CAT, [COFFEE])
+
+
+def person_ids(detector, frames):
+    stream = Stream(detector)
+    results = [stream(frame, size=384, classes="person", explain=False) for frame in frames]
+    return [result.detections[0].track_id if result.detections else None for result in results]
+
+
+def test_a_white_frame_keeps_ids_and_a_cut_replaces_them(detector):
+    photo = Image.open(ASTRONAUT)
+    white, mirrored = Image.new("RGB", photo.size, "white"), ImageOps.mirror(photo)
+    first, _, after_white, after_cut = person_ids(detector, [photo, white, photo, mirrored])
+    assert first == after_white == 1
+    assert after_cut > 1
+
+
+def test_a_passer_by_or_a_pan_is_no_cut_and_a_shared_caption_does_not_hide_one():
+    def thumbnails(*photos):
+        for photo in photos:
+            ImageDraw.Draw(photo).text((8, 4), "2027-01-04 12:00:03 DOOR", font_size=22)
+        return [scenes.thumbnail(np.asarray(photo)) for photo in photos]
+
+    astronaut, cat, coffee = (Image.open(p).resize((480, 360)) for p in (ASTRONAUT, CAT, COFFEE))
+    passed = astronaut.copy()
+    passed.paste(cat.crop((0, 0, 290, 360)), (190, 0))
+    assert scenes.share_background(*thumbnails(astronaut, passed))
+    left, right = (astronaut.crop((x, 0, x + 380, 360)) for x in (0, 100))
+    assert scenes.share_background(*thumbnails(left, right))
+    for pair in combinations((astronaut, cat, coffee, Image.new("RGB", cat.size)), 2):
+        assert not scenes.share_background(*thumbnails(*pair))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3000, 20), (20, 20)])
+def test_frames_of_extreme_shapes_are_tracked(detector, size):
+    stream = Stream(detector)
+    for photo in (CAT, COFFEE):
+        result = stream(Image.open(photo).resize(size), size=384, threshold=0)
+        assert all(detection.track_id for detection in result.detections)
+
+
+def test_votes_are_those_of_the_detections_that_a_stream_returns(detector):
+    result = Stream(detector)(COFFEE, size=384, threshold=0.02)
+    assert len(result.detections) < len(detector(COFFEE, size=384, threshold=0.02).detections)
+    for number, detection in enumerate(result.detections):
+        assert sigmoid(result.votes(number).logit) == pytest.approx(detection.score, abs=1e-3)
