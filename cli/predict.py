@@ -1,5 +1,7 @@
 """`houghnet predict`."""
 
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -56,6 +58,8 @@ def predict(
     chosen |= {"classes": classes, "size": size, "tile": tile, "explain": votes}
     options = Options.parse(chosen | {"augment": augment, "camera": camera})
     formats = choose_formats(format or (), options)
+    # An exception lets unfinished files be removed, as after Ctrl-C.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     say = console(stderr=True).print
     if live := find_live(sources, say):
         record(live, out, Detector(model, device, precision), options, formats, draw, every, say)

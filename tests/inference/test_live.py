@@ -44,7 +44,7 @@ def test_a_slow_reader_gets_the_newest_frame_and_a_restart_is_survived(path):
     wait_for(lambda: said)
     restart = camera.newest()
     with camera, closing(frames):
-        third = next(frame for frame in frames if shown_number(frame.photo.pixels) >= restart)
+        third = next(frame for frame in frames if shown_number(frame.photo.pixels) > restart)
     assert third.number > second.number
     assert third.time > second.time
     name = f"http://127.0.0.1:{camera.port}"
