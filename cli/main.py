@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from houghnet.cli import analyze, data, evaluate, export, importing, predict, serve, train
+from houghnet.cli import analyze, data, evaluate, export, importing, label, predict, serve, train
 from houghnet.models.errors import HoughNetError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(predict.predict)
+app.command()(label.label)
 app.command()(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command()(export.export)

@@ -7,7 +7,16 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from houghnet.cli.shared import Augment, DeviceOption, Model, PrecisionOption, Size
+from houghnet.cli.shared import (
+    Augment,
+    Classes,
+    DeviceOption,
+    Model,
+    PrecisionOption,
+    Size,
+    Threshold,
+    Tile,
+)
 from houghnet.models.spec.names import DEFAULT_MODEL
 from houghnet.terminal import console, progress
 
@@ -22,13 +31,11 @@ def predict(
     out: Annotated[Path, Option(help="Run the same command again to resume.")],
     model: Model = DEFAULT_MODEL,
     tasks: Annotated[str, Option(help="Any of boxes,masks,keypoints,boxes3d.")] = "boxes",
-    threshold: Annotated[
-        float | None, Option(help="By default, the model's best-F1 value.")
-    ] = None,
+    threshold: Threshold = None,
     max_detections: int = 100,
-    classes: Annotated[str, Option(help="A comma list of the labels to keep.")] = "",
+    classes: Classes = "",
     size: Size = None,
-    tile: Annotated[bool, Option(help="Look for small objects in large photos.")] = False,
+    tile: Tile = False,
     augment: Augment = "none",
     camera: Annotated[str | None, Option(help="For boxes3d: 12 or 9 numbers, by rows.")] = None,
     every: Annotated[int, Option(min=1, help="Keep each Nth frame of a video.")] = 1,

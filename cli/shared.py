@@ -20,3 +20,6 @@ Data = Annotated[
     Path, Option(help="A labelling tool's export, as a file or a folder: COCO, YOLO, VOC and more.")
 ]
 Size = Annotated[int | None, Option(help="The long side of the network's input.")]
+Threshold = Annotated[float | None, Option(help="By default, the model's best-F1 value.")]
+Classes = Annotated[str, Option(help="A comma list of the labels to keep.")]
+Tile = Annotated[bool, Option(help="Also run on tiles, for small objects in large photos.")]
