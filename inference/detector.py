@@ -1,21 +1,24 @@
 """Images in, detections out. The service and every command go through this class."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Unpack, overload
 
 import numpy as np
 
 from houghnet.inference.explain.explanation import EXPLAINING, explain
 from houghnet.inference.forward_pass import ForwardPass, RawDetection
-from houghnet.inference.options import Options
+from houghnet.inference.options import OptionArguments, Options
 from houghnet.inference.postprocess.augmenting import average_mirrored, other_scales, soft_nms
+from houghnet.inference.postprocess.nms import demote_duplicates
+from houghnet.inference.preprocess.arguments import as_batch, as_image
 from houghnet.inference.preprocess.geometry import Floats, Resize
 from houghnet.inference.preprocess.images import ImageLike, Photo, Pixels, read
-from houghnet.inference.preprocess.tiling import MAX_TILED_SIDE, merge, tiles
+from houghnet.inference.preprocess.tiling import MAX_TILED_SIDE, is_cut, merge, tiles
 from houghnet.inference.replies import ImageSize, ModelName
 from houghnet.inference.result import Result, to_detection
 from houghnet.inference.runtime.batching import Batcher
@@ -75,7 +78,7 @@ class FrameFeatures:
 class Detector:
     """A model, ready to run. Threads may share one, and their images are then batched.
 
-    >>> result = Detector("coco-hybrid")("street.jpg", tasks="boxes,masks")
+    >>> result = Detector()("street.jpg", tasks="boxes,masks")
     >>> result.vote_map(0).save("why.png")
     """
 
@@ -106,11 +109,46 @@ class Detector:
         self.bundle, self.card, self.runtime, self.batcher = bundle, bundle.card, runtime, batcher
         self.name = ModelName(name=bundle.card.name, version=bundle.manifest.version)
 
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self,
+        image: ImageLike,
+        auxiliary: Sequence[ImageLike] = (),
+        *,
+        bgr: bool = False,
+        **options: Unpack[OptionArguments],
+    ) -> Result: ...
+    @overload
     def __call__(
-        self, image: ImageLike, auxiliary: Sequence[ImageLike] = (), **options: Any
-    ) -> Result:
-        """Detect in `image`, helped by up to two nearby frames. See `Options` for the rest."""
-        return self.detect(image, auxiliary, Options.parse(options), Trace())
+        self, image: Iterable[ImageLike], *, bgr: bool = False, **options: Unpack[OptionArguments]
+    ) -> list[Result]: ...
+    def __call__(
+        self,
+        image: ImageLike | Iterable[ImageLike],
+        auxiliary: Sequence[ImageLike] = (),
+        *,
+        bgr: bool = False,
+        **options: Unpack[OptionArguments],
+    ) -> Result | list[Result]:
+        """Detect in one image, helped by up to two nearby frames, or in each image of a list.
+
+        Arrays are RGB, or with `bgr` as OpenCV gives them. See `Options` for the rest.
+        """
+        parsed = Options.parse(options)
+        parsed.check(self.card)
+        if (images := as_batch(image)) is None:
+            first, *others = (as_image(each, bgr) for each in (image, *auxiliary))
+            return self.detect(first, others, parsed, Trace())
+        if auxiliary:
+            raise InputError("auxiliary frames go with one image, not with a list")
+
+        def detect(numbered: tuple[int, object]) -> Result:
+            try:
+                return self.detect(as_image(numbered[1], bgr), (), parsed, Trace())
+            except InputError as error:
+                raise type(error)(f"image {numbered[0]} of the list: {error}") from None
+
+        return list(threaded_map(detect, enumerate(images), 2 * self.runtime.capacity))
 
     def detect(
         self, image: ImageLike, auxiliary: Sequence[ImageLike], options: Options, trace: Trace
@@ -167,14 +205,12 @@ class Detector:
                     forward_pass.resize,
                     forward_pass.outputs | self.runtime.sessions["temporal"](inputs),
                 )
-        found = self._select(self._candidates(forward_pass, photo, options, trace), options, trace)
+        found = self._select(self._candidates(forward_pass, photo, options, trace), options)
+        self._add_parts(found, options, trace)
         if options.tile:
-            for resize, pixels in tiles(photo, self.size(options), self.card.padding):
-                tile = self._run(resize, pixels, trace)
-                found += self._select(tile.detections(self._threshold(options)), options, trace)
-                # The other maps are megabytes, which many tiles should not pile up.
-                tile.outputs = {k: v for k, v in tile.outputs.items() if k in EXPLAINING}
-            found = merge(found, photo)[: options.max_detections]
+            with trace.stage("infer"):
+                found += self._detect_in_tiles(photo, options, trace)
+            found = self._select(merge(found), options)
 
         found = keep(found)
         reply_id = secrets.token_hex(16)
@@ -191,6 +227,7 @@ class Detector:
             detections=detections,
             timing_ms=trace.milliseconds(),
             photo=photo,
+            tasks=options.tasks,
             skeleton=self.card.skeleton,
             explanation=explanation,
         )
@@ -204,37 +241,49 @@ class Detector:
         return self.card.threshold if options.threshold is None else options.threshold
 
     def _candidates(
-        self, forward_pass: ForwardPass, photo: Photo, options: Options, trace: Trace
+        self, plain: ForwardPass, photo: Photo, options: Options, trace: Trace
     ) -> list[RawDetection]:
-        if options.augment == "none":
-            return forward_pass.detections(self._threshold(options))
         if options.augment == "flip":
-            mirrored = self._run(
-                forward_pass.resize, np.ascontiguousarray(photo.pixels[:, ::-1]), trace
+            mirrored = self._run(plain.resize, np.ascontiguousarray(photo.pixels[:, ::-1]), trace)
+            return average_mirrored(plain.detections(0), mirrored.detections(0), photo.width)
+        if options.augment == "multiscale":
+            passes = (
+                self._run(r, photo.pixels, trace) for r in other_scales(self.card, plain.resize)
             )
-            merged = average_mirrored(
-                forward_pass.detections(0), mirrored.detections(0), photo.width
-            )
-        else:
-            passes = [
-                self._run(f, photo.pixels, trace)
-                for f in other_scales(self.card, forward_pass.resize)
-            ]
-            merged = soft_nms(
-                forward_pass.detections(0), [f for p in passes for f in p.detections(0)]
-            )
-        return [raw for raw in merged if raw.score >= self._threshold(options)]
+            return soft_nms(plain.detections(0), [raw for p in passes for raw in p.detections(0)])
+        return plain.detections(self._threshold(options))
 
-    def _select(
-        self, found: list[RawDetection], options: Options, trace: Trace
-    ) -> list[RawDetection]:
-        """The detections that the caller wants, with their masks, poses and 3D boxes."""
+    def _detect_in_tiles(self, photo: Photo, options: Options, trace: Trace) -> list[RawDetection]:
+        """The tiles are submitted together, so that they batch."""
+
+        def detect(tile: tuple[Resize, Pixels]) -> list[RawDetection]:
+            untimed = Trace(trace.check)
+            forward_pass = self._run(*tile, untimed)
+            candidates = self._candidates(forward_pass, photo, options, untimed)
+            found = self._select([raw for raw in candidates if not is_cut(raw, photo)], options)
+            self._add_parts(found, options, untimed)
+            # The other maps are megabytes, which many tiles should not pile up.
+            outputs = forward_pass.outputs
+            forward_pass.outputs = {k: outputs[k] for k in EXPLAINING if k in outputs}
+            return found
+
+        every = tiles(photo, self.size(options), self.card.padding)
+        return list(chain.from_iterable(threaded_map(detect, every, 2 * self.runtime.capacity)))
+
+    def _select(self, found: list[RawDetection], options: Options) -> list[RawDetection]:
+        """The detections that the caller wants, best first."""
+        if options.classes:
+            found = [
+                raw for raw in found if self.card.categories[raw.label].name in options.classes
+            ]
+        found = demote_duplicates(found, self.card.threshold)
+        return [raw for raw in found if raw.score >= self._threshold(options)][
+            : options.max_detections
+        ]
+
+    def _add_parts(self, found: list[RawDetection], options: Options, trace: Trace) -> None:
+        """Run the graphs for masks, poses and 3D boxes."""
         categories, skeleton = self.card.categories, self.card.skeleton
-        found = [
-            raw
-            for raw in found
-            if not options.classes or categories[raw.label].name in options.classes
-        ][: options.max_detections]
         runs = []
         for task in set(options.tasks) - {"boxes"}:
             wanted = found
@@ -247,7 +296,6 @@ class Detector:
         if runs:  # these graphs are too small to keep the cores busy one at a time
             with trace.stage("infer"):
                 list(threaded_map(lambda run: self._add_part(*run), runs, len(runs)))
-        return found
 
     def _add_part(self, task: str, forward_pass: ForwardPass, found: list[RawDetection]) -> None:
         for start in range(0, len(found), INSTANCES_A_RUN):

@@ -1,6 +1,7 @@
 """One pass of the network over a photo or a tile, and the rows of its outputs."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -50,3 +51,11 @@ class RawDetection:
     """In the original's pixels."""
     task_outputs: dict[str, Arrays] = field(default_factory=dict)
     """This object's row of the outputs of the graph of each task."""
+    penalty: float = 0
+    """What being a duplicate has added to its logit. It counts as part of the prior."""
+
+    def weakened(self, factor: float) -> "RawDetection":
+        """With its score multiplied by `factor`, and the penalty that makes its logit agree."""
+        score, outputs = self.score * factor, self.forward_pass.outputs
+        logit = float(outputs["priors"][0, self.row] + outputs["votes"][0, self.row])
+        return replace(self, score=score, penalty=math.log(score / (1 - score + 1e-12)) - logit)

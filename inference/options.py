@@ -1,17 +1,19 @@
 """What a caller can ask for. The HTTP routes, the commands and `Detector` share these."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Self, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, Field, ValidationError
 
 from houghnet.models.errors import InputError
 from houghnet.models.spec.card import Card
-from houghnet.models.spec.names import Task
+from houghnet.models.spec.names import Augment, Task
 from houghnet.models.spec.record import Record, describe
 
 
-def _split(value: Any) -> Any:
+def split_names(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return value
@@ -34,28 +36,42 @@ def _camera(value: Any) -> Any:
     return rows.ravel().tolist()
 
 
+class OptionArguments(TypedDict, total=False):
+    """`Options` as keyword arguments, so that editors and type checkers know them."""
+
+    tasks: str | Sequence[Task]
+    threshold: float | None
+    max_detections: int
+    classes: str | Sequence[str]
+    size: int | None
+    tile: bool
+    augment: Augment
+    camera: ArrayLike | None
+    explain: bool
+
+
 class Options(Record):
-    tasks: Annotated[tuple[Task, ...], BeforeValidator(_split)] = ("boxes",)
+    tasks: Annotated[tuple[Task, ...], BeforeValidator(split_names)] = ("boxes",)
     """A comma list. Boxes always come, and a task that is not asked for costs nothing."""
     threshold: float | None = Field(default=None, ge=0, le=1)
     """The lowest score returned. By default, the model's own best-F1 value."""
     max_detections: int = Field(default=100, ge=1, le=1000)
     """One pass finds at most 100. Tiles can find more."""
-    classes: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
+    classes: Annotated[tuple[str, ...], BeforeValidator(split_names)] = ()
     """A comma list of the labels to keep. By default, all."""
     size: int | None = None
     """The long side of the network's input: one of the model's sizes."""
     tile: bool = False
-    """Also look through overlapping tiles, for small objects in large photos."""
-    augment: Literal["none", "flip", "multiscale"] = "none"
-    """Also look at the mirrored photo, or at other scales."""
+    """Also run on overlapping tiles, for small objects in large photos."""
+    augment: Augment = "none"
+    """Also run on the mirrored photo, or at other scales."""
     camera: Annotated[tuple[float, ...] | None, BeforeValidator(_camera)] = None
     """For boxes3d: a 3x4 projection such as KITTI's P2, or 3x3 intrinsics, row by row."""
     explain: bool = True
     """Keep what vote maps are made from."""
 
     @classmethod
-    def parse(cls, values: dict[str, Any]) -> Self:
+    def parse(cls, values: Mapping[str, Any]) -> Self:
         try:
             return cls.model_validate(values)
         except ValidationError as error:

@@ -191,8 +191,8 @@ def explain(
         targets[str(number)] = Target(
             title=title,
             box=box,
-            logit=prior + votes,
-            prior=prior,
+            logit=prior + raw.penalty + votes,
+            prior=prior + raw.penalty,
             channel=channel,
             cell=cell,
             feature_maps=voting,

@@ -50,12 +50,18 @@ def reduced(mask: Rle, width: int, height: int) -> np.ndarray:
     return np.asarray((passed & 1).astype(bool).reshape(width, height).T)
 
 
+def bitmap(mask: Rle) -> np.ndarray:
+    """[height, width] of booleans."""
+    runs = _runs(mask.counts)
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(mask.size, order="F")
+
+
 def polygons(mask: Rle) -> list[Floats]:
     """The outline [points, 2] of each piece, largest first. Holes are filled."""
     x, y, width, height = coco_mask.toBbox(mask.model_dump()).astype(int)
     if not width:
         return []
-    inside = coco_mask.decode(mask.model_dump())[y : y + height, x : x + width]
+    inside = bitmap(mask)[y : y + height, x : x + width].astype(np.uint8)
     # Contours run through pixels' centres. Those of a doubled mask round to the pixels' corners.
     doubled = inside.repeat(2, axis=0).repeat(2, axis=1)
     contours, _ = cv2.findContours(doubled, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
@@ -69,7 +75,7 @@ def polygons(mask: Rle) -> list[Floats]:
 
 
 def _runs(counts: str) -> list[int]:
-    """pycocotools only decodes to a bitmap. A run is signed base 32, less the run two before."""
+    """COCO's compressed form: a run is signed base 32, less the run two before."""
     runs: list[int] = []
     value = shift = 0
     for code in counts.encode():

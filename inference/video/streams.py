@@ -3,13 +3,14 @@
 import threading
 from collections import deque
 from itertools import count
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from houghnet.inference.detector import MAX_AUXILIARIES, Detector, Frame, FrameFeatures
 from houghnet.inference.forward_pass import RawDetection
-from houghnet.inference.options import Options
+from houghnet.inference.options import OptionArguments, Options
+from houghnet.inference.preprocess.arguments import as_image
 from houghnet.inference.preprocess.images import ImageLike, Pixels
 from houghnet.inference.result import Result
 from houghnet.inference.trace import Trace
@@ -42,8 +43,10 @@ class Stream:
         tracks = sum(3 * track.appearance.nbytes for track in self._tracker.tracks)
         return features + tracks + self._thumbnail.nbytes
 
-    def __call__(self, image: ImageLike, **options: Any) -> Result:
-        return self.detect(image, Options.parse(options), Trace())
+    def __call__(
+        self, image: ImageLike, *, bgr: bool = False, **options: Unpack[OptionArguments]
+    ) -> Result:
+        return self.detect(as_image(image, bgr), Options.parse(options), Trace())
 
     def check(self, options: Options) -> None:
         options.check(self.detector.card)
