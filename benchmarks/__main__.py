@@ -10,6 +10,7 @@ from benchmarks import (
     devices,
     features,
     hosts,
+    lists,
     operators,
     overhead,
     stress,
@@ -25,6 +26,7 @@ from benchmarks import (
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     throughput.throughput,
+    lists.lists,
     features.features,
     features.folders,
     clips.clips,

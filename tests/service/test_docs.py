@@ -33,8 +33,9 @@ def test_the_readmes_curl(server):
 
 @pytest.mark.usefixtures("checkout")
 def test_the_python_examples(server, capsys):
+    names = {}
     for block in blocks("docs/api.md", "python") + blocks("docs/python.md", "python"):
-        exec(block.replace("localhost:8000", f"127.0.0.1:{server.port}"), {})
+        exec(block.replace("localhost:8000", f"127.0.0.1:{server.port}"), names)
     assert capsys.readouterr().out.count("person") == 2
 
 
