@@ -22,12 +22,15 @@ def train(
     out: str | Path,
     recipe: str | Path | None = None,
     init: str | Path | None = None,
+    minutes: float | None = None,
 ) -> "Evaluation | None":
     """Train on `data`, export the model beside its checkpoint in `out`, and score it.
 
     `out` is then a model, and the same call resumes. Returns the scores on the validation images,
     or None for a generator and in all but the first process of a distributed run.
     """
+    # Read as torch is imported. Spinning threads nearly stall a step when another job holds a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from houghnet.export.bundling import export_beside
     from houghnet.inference import Detector
     from houghnet.training import pipeline
@@ -37,7 +40,7 @@ def train(
     out = Path(out)
     recipe, init = (str(name) if name else None for name in (recipe, init))
     with progress(disable=not is_main_process()) as bars:
-        trainer = Trainer(Path(data), out, recipe, init, bars)
+        trainer = Trainer(Path(data), out, recipe, init, bars, minutes)
         pipeline.train(trainer)
     if not is_main_process():
         return None

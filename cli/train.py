@@ -16,9 +16,12 @@ def train(
     out: Annotated[Path, Option(help="The run's folder, which is then a model. Repeat to resume.")],
     recipe: Annotated[str | None, Option(help="A TOML file, or a built-in name.")] = None,
     init: Annotated[str | None, Option(help="The checkpoint to start from: coco-hybrid.")] = None,
+    minutes: Annotated[
+        float | None, Option(help="Train for this long, in place of epochs.")
+    ] = None,
 ) -> None:
     """Train on your own data, export the result and score it."""
-    if evaluation := workflows.train(data, out, recipe, init):
+    if evaluation := workflows.train(data, out, recipe, init, minutes):
         show(evaluation)
     if workflows.is_main_process():
         command = "serve" if evaluation else "predict LABEL_MAPS --out photos"

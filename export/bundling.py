@@ -29,11 +29,14 @@ from houghnet.inference.runtime.bundle import (
 )
 from houghnet.inference.runtime.devices import choose_device, default_precision, open_runtime
 from houghnet.inference.runtime.reference import MAPS, check_reference
+from houghnet.models.backbones.adapters import merge_adapters
 from houghnet.models.checkpoint import load_checkpoint
 from houghnet.models.errors import ModelError
+from houghnet.models.families.detr import DetrNet
 from houghnet.models.files import file_digest
 from houghnet.models.network import Network, Tensors
 from houghnet.models.ops.decoding import Detections
+from houghnet.models.ops.layers import fold_batch_norms
 from houghnet.models.spec.card import CARD, TRAINING_IMAGES, find_card
 from houghnet.models.spec.names import Precision
 
@@ -58,6 +61,9 @@ def export(
 
     report("Loading the checkpoint. A DETR trunk is 167 MB, fetched once")
     network = load_checkpoint(model)
+    if isinstance(network, DetrNet):
+        merge_adapters(network.trunk)
+        fold_batch_norms(network.dense)
     graphs = graphs_of(network)
     out.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
@@ -100,18 +106,15 @@ def _run_checkpoint(
     """Each graph's example inputs and output names, and the reference to store."""
     photo = decode(REFERENCE_PHOTO.read_bytes())
     main = next(iter(graphs.values()))
-    size, temporal_output = (
-        min(main.network.card.sizes),
-        main.network.card.architecture.temporal_output,
-    )
+    size = min(main.network.card.sizes)
     image = torch.from_numpy(Resize.plan(photo.width, photo.height, size).apply(photo.pixels))
     frames = torch.stack([image, image.flip(0), image.flip(0, 1)])
     detected, given = main(frames), {"images": frames[:1]}
     if "boxes" in detected:
         given["kept"] = detected["boxes"][0, :2].contiguous()
         given["kept_cells"] = detected["cells"][0, :2].contiguous()
-    if temporal_output:
-        given["auxiliary"] = detected[temporal_output][None, 1:].contiguous()
+    for name, output in main.network.card.architecture.temporal_inputs.items():
+        given[name] = detected[output][None, 1:].contiguous()
     pool = {name: value[:1].contiguous() for name, value in detected.items()} | given
     examples = {}
     reference: Tensors = {}
@@ -131,12 +134,15 @@ def _run_checkpoint(
 @torch.no_grad()
 def _voters(network: Network) -> Arrays:
     tables: Arrays = {}
-    for source, (voting, gain, mix) in network.voters().items():
+    for source, (voting, gain, mix, prior) in network.voters().items():
         weights = gain * voting.evidence_weights().numpy() / voting.field.denominators()[:, None]
         tables[f"{source}.weights"] = np.ascontiguousarray(weights, np.float32)
         tables[f"{source}.regions"] = voting.field.grid()
         if mix is not None:
             tables[f"{source}.mix"] = np.ascontiguousarray(mix.weight)
+        if prior is not None:
+            tables[f"{source}.prior"] = prior.numpy()
+            tables[f"{source}.gain"] = np.array([gain], np.float32)
     return tables
 
 

@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
+from houghnet.models.backbones.trunk import QUERIES
 from houghnet.models.families.detr import DetrNet
 from houghnet.models.families.houghnet import STRIDE, HoughNet
 from houghnet.models.families.uoi_hosts.network import HostNet
@@ -35,33 +36,24 @@ class MainGraph(Graph[Network]):
         return self.network(images)
 
 
+def _levels(name: str, first: int, frames: dict[int, str]) -> dict[str, dict[int, str]]:
+    """The free axes of each level's map, whose height is the axis `first`."""
+    cells = {"": "2*", "8": "4*", "16": "2*", "32": ""}
+    return {name + k: frames | {first: f"{n}h", first + 1: f"{n}w"} for k, n in cells.items()}
+
+
 class TemporalGraph(Graph[DetrNet]):
-    """Decodes one image again, with votes from the `hidden` of one or two other frames."""
+    """Decodes one image again, with votes from the hidden features of one or two other frames."""
 
     axes: ClassVar = {
-        "hidden": {2: "2*h", 3: "2*w"},
-        "auxiliary": {1: "frames", 3: "2*h", 4: "2*w"},
-        "dense_votes": {2: "2*h", 3: "2*w"},
-        "dense_boxes": {1: "cells"},
-        "query_logits": {},
-        "query_boxes": {},
+        **_levels("hidden", 2, {}),
+        **_levels("auxiliary", 3, {1: "frames"}),
+        **{name: {1: "cells"} for name in ("dense_votes", "dense_boxes", "objectness")},
+        **{name: {} for name in QUERIES},
     }
 
-    def forward(
-        self,
-        hidden: Tensor,
-        auxiliary: Tensor,
-        dense_votes: Tensor,
-        dense_boxes: Tensor,
-        query_logits: Tensor | None = None,
-        query_boxes: Tensor | None = None,
-    ) -> Tensors:
-        assert self.network.temporal is not None
-        motion, temporal_votes = self.network.temporal(hidden, auxiliary)
-        votes = dense_votes + temporal_votes
-        queries = [query for query in (query_logits, query_boxes) if query is not None]
-        outputs: Tensors = self.network.detect(votes, dense_boxes, *queries)._asdict()
-        return outputs | {"motion": motion, "presence": self.network.presence(votes)}
+    def forward(self, **inputs: Tensor) -> Tensors:
+        return self.network.revote(inputs)
 
 
 class InstanceGraph(Graph[DetrNet]):
@@ -76,14 +68,14 @@ class InstanceGraph(Graph[DetrNet]):
 class MaskGraph(InstanceGraph):
     def forward(self, stride8: Tensor, stride16: Tensor, stride32: Tensor, kept: Tensor) -> Tensors:
         assert self.network.masks is not None
-        return self.network.masks(stride8, stride16, stride32, [kept])._asdict()
+        return self.network.masks(stride8, stride16, stride32, kept[None])._asdict()
 
 
 class KeypointGraph(InstanceGraph):
     def forward(self, stride8: Tensor, stride16: Tensor, stride32: Tensor, kept: Tensor) -> Tensors:
         head = self.network.keypoints
         assert head is not None
-        maps = head(stride8, stride16, stride32, [kept])
+        maps = head(stride8, stride16, stride32, kept[None])
         outputs: Tensors = head.locate(maps, kept)._asdict()
         return outputs | {"hidden": maps.hidden, "frames": maps.frames}
 

@@ -28,7 +28,7 @@ def to_onnx(graph: AnyGraph, inputs: Tensors, outputs: list[str]) -> onnx.ModelP
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             graph,
-            tuple(inputs.values()),
+            kwargs=inputs,
             input_names=list(inputs),
             output_names=outputs,
             dynamic_shapes=shapes,

@@ -47,18 +47,15 @@ class Frame:
     photo: Photo
     forward_pass: ForwardPass
     version: str
-    temporal_output: str | None
-    """The output that temporal votes need of it."""
+    temporal_inputs: dict[str, str]
+    """The outputs that temporal votes need of it, by the input that each becomes."""
 
     @cached_property
     def features(self) -> "FrameFeatures":
-        kept = (
-            self.forward_pass.outputs[self.temporal_output]
-            if self.temporal_output
-            else np.empty(0, np.float32)
-        )
+        outputs = self.forward_pass.outputs
+        hidden = {name: np.array(outputs[output]) for name, output in self.temporal_inputs.items()}
         size = (self.photo.width, self.photo.height)
-        return FrameFeatures(self.version, size, kept.copy(), outline(self.photo.pixels))
+        return FrameFeatures(self.version, size, hidden, outline(self.photo.pixels))
 
 
 @dataclass(frozen=True)
@@ -67,11 +64,13 @@ class FrameFeatures:
 
     version: str
     size: tuple[int, int]
-    hidden: Floats
+    hidden: dict[str, Floats]
     outline: Floats
 
     def continues(self, other: "FrameFeatures") -> bool:
-        ours, theirs = ((m.version, m.size, m.hidden.shape) for m in (self, other))
+        ours, theirs = (
+            (m.version, m.size, [x.shape for x in m.hidden.values()]) for m in (self, other)
+        )
         return ours == theirs and same_scene(self.outline, other.outline)
 
 
@@ -166,7 +165,7 @@ class Detector:
                     f" and an auxiliary is {other.width}x{other.height}"
                 )
         frame = self.forward(photo, options, trace)
-        others = others if frame.temporal_output else []
+        others = others if frame.temporal_inputs else []
         auxiliaries = (self.forward(other, options, trace).features for other in others)
         kept = [other for other in auxiliaries if other.continues(frame.features)]
         return self.postprocess(frame, kept, options, trace)
@@ -183,7 +182,7 @@ class Detector:
         """The costly half of detection, which needs no other frame."""
         resize = Resize.plan(photo.width, photo.height, self.size(options), self.card.padding)
         forward_pass = self._run(resize, photo.pixels, trace)
-        return Frame(photo, forward_pass, self.name.version, self.card.architecture.temporal_output)
+        return Frame(photo, forward_pass, self.name.version, self.card.architecture.temporal_inputs)
 
     def postprocess(
         self,
@@ -198,9 +197,12 @@ class Detector:
         `auxiliaries` are of frames that this one continues. `keep` is a last filter, for a tracker.
         """
         photo, forward_pass = frame.photo, frame.forward_pass
-        if frame.temporal_output and (hidden := [other.hidden for other in auxiliaries]):
+        if frame.temporal_inputs and auxiliaries:
             with trace.stage("infer"):
-                inputs = forward_pass.outputs | {"auxiliary": np.stack(hidden, axis=1)}
+                inputs = forward_pass.outputs | {
+                    name: np.stack([other.hidden[name] for other in auxiliaries], axis=1)
+                    for name in frame.temporal_inputs
+                }
                 forward_pass = ForwardPass(
                     forward_pass.resize,
                     forward_pass.outputs | self.runtime.sessions["temporal"](inputs),

@@ -7,6 +7,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from houghnet.models.backbones.adapters import ADAPTER
 from houghnet.models.errors import ModelError
 from houghnet.models.families.registry import build
 from houghnet.models.files import write_atomically
@@ -43,11 +44,15 @@ def _own_weights(network: Network, part: str) -> dict[str, Tensor]:
     weights, config = network.get_submodule(part).state_dict(), network.card.architecture
     if isinstance(config, DetrArchitecture) and config.tuned_trunk:
         return weights
-    return {key: value for key, value in weights.items() if not key.startswith("borrowed.")}
+    return {key: value for key, value in weights.items() if not _is_borrowed(key)}
+
+
+def _is_borrowed(key: str) -> bool:
+    return key.startswith("borrowed.") and ADAPTER not in key
 
 
 def _stored(network: Network, key: str, tensor: Tensor) -> Tensor:
     """The matrices of heads on DETR are stored as float16, which halves the shipped files."""
     on_detr = isinstance(network.card.architecture, DetrArchitecture)
-    halved = on_detr and tensor.dim() > 1 and not key.startswith("borrowed.")
+    halved = on_detr and tensor.dim() > 1 and not _is_borrowed(key)
     return tensor.to("cpu", torch.float16 if halved else tensor.dtype).contiguous()

@@ -17,6 +17,8 @@ class Voters(NamedTuple):
     gain: float = 1.0
     mix: nn.Conv2d | None = None
     """The scalable head's convolution, after its ReLU."""
+    prior: Tensor | None = None
+    """[classes]: the constants of the head's own logits."""
 
 
 class Network(nn.Module):

@@ -13,11 +13,10 @@ from torch import Tensor, nn
 
 from houghnet.models.heads.box_refiner import BoxRefiner
 from houghnet.models.ops.boxes import intersection, iou, shared_area, take
-from houghnet.models.ops.decoding import SUPPRESSED, Detections
+from houghnet.models.ops.decoding import SUPPRESSED, Detections, cluster_nms
 from houghnet.models.spec.architectures import UoiConfig
 
 CLUSTER_ROUNDS = 8
-"""Cluster-NMS is greedy grouping, unless more proposals than this overlap in a chain."""
 SOFT_SIGMA = 0.5
 
 
@@ -96,13 +95,9 @@ def group(config: UoiConfig, proposals: Proposals, count: int) -> Groups:
 
 
 def _cluster(config: UoiConfig, proposals: Proposals, count: int) -> tuple[Tensor, Tensor]:
-    """Cluster-NMS (Zheng et al., 2020): a proposal leads if no better one that leads claims it."""
-    order = torch.arange(proposals.scores.shape[1], device=proposals.scores.device).float()
-    claims = ((affinity(config, proposals) >= config.overlap) & (order[:, None] < order)).float()
-    leads = torch.ones_like(proposals.scores)[:, None]
-    for _ in range(CLUSTER_ROUNDS):
-        leads = (1 - leads @ claims).relu()
-    left, leaders = (leads[:, 0] * proposals.scores).topk(count, dim=1)
+    """A proposal leads a group if no better leader claims it."""
+    leads = cluster_nms(affinity(config, proposals) >= config.overlap, CLUSTER_ROUNDS)
+    left, leaders = (leads * proposals.scores).topk(count, dim=1)
     return leaders, left
 
 

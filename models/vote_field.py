@@ -93,4 +93,5 @@ BASE = VoteField(radii=(2, 8, 16, 32, 128), size=65, canvas=128)
 TEMPORAL = VoteField(radii=(8,), centre=False)
 """The paper's 4 directions of motion."""
 COARSE = VoteField(radii=(0, 2, 5, 11))
-"""13 regions for maps at stride 16, where a centre wider than one cell merges small neighbours."""
+"""13 regions for the heads on DETR, whose cells are so large that
+a centre wider than one cell merges small neighbours."""

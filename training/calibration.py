@@ -16,6 +16,7 @@ from houghnet.models.backbones.trunk import LEVELS
 from houghnet.models.errors import InputError
 from houghnet.models.families.detr import DetrNet
 from houghnet.models.files import write_atomically
+from houghnet.models.heads.pyramid import PyramidHead
 from houghnet.models.network import Tensors
 from houghnet.models.ops.layers import Residual
 from houghnet.models.spec.card import Card
@@ -53,17 +54,19 @@ def calibrate_detr(network: DetrNet, images: Iterable[Pixels]) -> Tensors:
         for name, layer in network.trunk.named_modules()
         if isinstance(layer, nn.Conv2d) or name.endswith(("fc1", "fc2"))
     ]
-    layers.append(network.dense.hidden[0])
-    for head in filter(None, (network.dense, network.masks, network.keypoints)):
+    if isinstance(dense := network.dense, PyramidHead):
+        inner = (dense.parts, dense.box_branch.neck, dense.box_branch.towers)
+        layers += [m for part in inner for m in part.modules() if isinstance(m, nn.Conv2d)]
+    else:
+        layers.append(dense.get_submodule("hidden.0"))
+    for head in filter(None, (dense, network.masks, network.keypoints)):
         blocks = [block for block in head.modules() if isinstance(block, Residual)]
         layers += [layer for block in blocks for layer in block.children()]
 
     def run(image: Tensor) -> None:
-        features = network.trunk(image)
-        levels = [features[level] for level in LEVELS]
-        boxes = network.postprocess(features, network.dense(*levels))["boxes"][:, :BOXES_AN_IMAGE]
+        features, maps = network.dense_maps(image)
         for head in filter(None, (network.masks, network.keypoints)):
-            head(*levels, list(boxes))
+            head(*(features[k] for k in LEVELS), dense.decode(maps, BOXES_AN_IMAGE).boxes)
 
     return _calibrate(network, "", layers, run, images)
 

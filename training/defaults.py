@@ -15,10 +15,10 @@ from houghnet.training.recipe import SIZES, STAGES, Recipe
 Choices = dict[str, Any]
 
 # The budgets, in images. Together they take minutes on two cores.
-VIEWS, SEEN = 900, 1400
+SEEN = 1000
 SEEN_WHOLE = 2400
-EVERY_EPOCH = 1000
-"""As a number of views: a new one for each epoch."""
+NEW_HEAD = {"head": "pyramid", "width": 96}
+ADAPTER_RANK = 32
 SMALLEST_HOST = 160
 OFF = {"detr": ("masks", "keypoints", "uoi"), "paper": ("keypoints",), "generator": ("field",)}
 """TOML has no null, so these parts are turned off with false."""
@@ -45,7 +45,7 @@ def complete(
     defaults: Choices = {"name": name, "size": size, "sizes": [size]}
     if family == "detr":
         assert start is None or isinstance(start, DetrArchitecture)
-        defaults |= _on_detr(choices, data, start or DetrArchitecture(), on_gpu)
+        defaults |= _on_detr(choices, data, start, on_gpu)
     else:
         defaults |= _whole(family, data, start, on_gpu)
     merged = defaults | choices
@@ -61,25 +61,33 @@ def complete(
     return recipe
 
 
-def _on_detr(choices: Choices, data: Dataset, start: DetrArchitecture, on_gpu: bool) -> Choices:
-    count, tasks = len(data.samples), data.tasks
-    epochs = max(math.ceil(SEEN / count), 12 if on_gpu else 4)
-    config = chosen if isinstance(chosen := choices.get("architecture"), dict) else {}
-    uoi = config.get("uoi", start.uoi) not in (None, False)
+def _on_detr(
+    choices: Choices, data: Dataset, start: DetrArchitecture | None, on_gpu: bool
+) -> Choices:
+    tasks, epochs = data.tasks, max(math.ceil(SEEN / len(data.samples)), 24 if on_gpu else 1)
+    chosen = table if isinstance(table := choices.get("architecture"), dict) else {}
+    base = start or DetrArchitecture.model_validate(NEW_HEAD)
+    uoi = chosen.get("uoi", base.uoi) not in (None, False)
+    tuned = chosen.get("tuned_trunk", base.tuned_trunk)
+    adapts = on_gpu and bool(start) and not tuned and not chosen.get("fusion")
+    rank = chosen.get("adapter_rank", base.adapter_rank or ADAPTER_RANK * adapts)
+    head = "single-level" if choices.get("objective") == "paper" else base.head
+    schedule = {"epochs": epochs} | ({"batch_size": 16} if on_gpu else {})
     return {
         "architecture": {
-            **start.model_dump(include={"trunk", "width", "field", "uoi"}),
-            "tuned_trunk": (on_gpu and not config.get("fusion")) or start.tuned_trunk,
-            "masks": (start.masks or "region") if "masks" in tasks else None,
-            "keypoints": (start.keypoints or "region") if "keypoints" in tasks else None,
+            **base.model_dump(include={"trunk", "width", "field", "uoi"}),
+            "head": head,
+            "tuned_trunk": tuned,
+            "adapter_rank": rank,
+            "masks": (base.masks or "region") if "masks" in tasks else None,
+            "keypoints": (base.keypoints or "region") if "keypoints" in tasks else None,
             "temporal": any(sample.clip for sample in data.samples) and not uoi,
         },
-        "views": EVERY_EPOCH if on_gpu else min(math.ceil(VIEWS / count), 16),
-        "boxes": {"epochs": epochs},
-        "uoi": {"epochs": math.ceil(epochs / 2) * uoi},
-        "masks": {"epochs": math.ceil(epochs / 3)},
-        "keypoints": {"epochs": epochs},
-        "temporal": {"epochs": 2},
+        "train_trunk": not start or tuned or adapts or rank != base.adapter_rank,
+        "freeze_norms": bool(start) and chosen.get("head", head) == base.head and not on_gpu,
+        **dict.fromkeys(("boxes", "masks", "keypoints"), schedule),
+        "uoi": schedule | {"epochs": math.ceil(epochs / 2) * uoi},
+        "temporal": schedule | {"epochs": 1},
     }
 
 
@@ -93,7 +101,7 @@ def _whole(family: str, data: Dataset, start: AnyArchitecture | None, on_gpu: bo
         )
     epochs = max(math.ceil(SEEN_WHOLE / len(data.samples)), 24 if on_gpu else 4)
     whole = {"epochs": epochs, "batch_size": 8, "learning_rate": 2e-3}
-    return {"architecture": config, "views": EVERY_EPOCH, "whole": whole}
+    return {"architecture": config, "whole": whole}
 
 
 def _check(recipe: Recipe, data: Dataset, start: AnyArchitecture | None) -> None:
@@ -114,9 +122,16 @@ def _check(recipe: Recipe, data: Dataset, start: AnyArchitecture | None) -> None
         if not recipe.whole.epochs:
             raise DataError("bad recipe: whole.epochs is 0, so nothing would be trained")
         return
+    if recipe.objective == "paper" and config.head == "pyramid":
+        raise DataError('bad recipe: the paper\'s objective needs head = "single-level"')
+    tuned = isinstance(start, DetrArchitecture) and (
+        start.tuned_trunk or start.adapter_rank not in (0, config.adapter_rank)
+    )
+    if tuned and not config.tuned_trunk:
+        raise DataError("bad recipe: it cannot hold the initial model's tuned trunk")
     for stage in STAGES:
         if (stage == "boxes" or getattr(config, stage)) and not getattr(recipe, stage).epochs:
-            keys = ("width", "field") if stage == "boxes" else (stage,)
+            keys = ("head", "width", "field", "adapter_rank") if stage == "boxes" else (stage,)
             same = start and all(getattr(start, key) == getattr(config, key) for key in keys)
             if not same or stage == "temporal":
                 raise DataError(f"bad recipe: {stage}.epochs is 0, but it has no weights to keep")

@@ -1,8 +1,11 @@
-"""`houghnet train`: one part after another. It may be interrupted anywhere, and repeated."""
+"""`houghnet train`: each family's stages. A run may be interrupted anywhere, and repeated."""
 
+from functools import partial
+
+import numpy as np
 import torch
+from safetensors.numpy import load_file as load_arrays
 from safetensors.torch import load_file
-from torch import nn
 
 from houghnet.models.checkpoint import load_checkpoint
 from houghnet.models.errors import DataError
@@ -11,24 +14,22 @@ from houghnet.models.families.generators import GeneratorNet
 from houghnet.models.families.houghnet import HoughNet
 from houghnet.models.families.registry import build
 from houghnet.models.families.uoi_hosts.network import HostNet
-from houghnet.models.network import Tensors
 from houghnet.models.spec.card import Card
-from houghnet.training.engine.selection import fit_best, save_weights
-from houghnet.training.evaluation.validation import validate_dense
-from houghnet.training.features import LiveFeatures
+from houghnet.training.augment.bank import ModelMasks
+from houghnet.training.augment.model_masks import label_masks
+from houghnet.training.evaluation.validation import validate
 from houghnet.training.finishing import finish
 from houghnet.training.recipe import SIZES
 from houghnet.training.reduction import fit_reduction
-from houghnet.training.tasks.base import Source
-from houghnet.training.tasks.boxes import BoxStage
-from houghnet.training.tasks.end_to_end import EndToEndStage, Whole
-from houghnet.training.tasks.keypoints import KeypointStage
-from houghnet.training.tasks.masks import MaskStage
-from houghnet.training.tasks.temporal import TemporalStage, make_pairs
-from houghnet.training.tasks.uoi import UoiStage
-from houghnet.training.trainer import Trainer
-from houghnet.training.transfer import transfer
-from houghnet.training.whole import train_detector, train_generator
+from houghnet.training.tasks.detection import DetectionTask
+from houghnet.training.tasks.generators import GeneratorTask
+from houghnet.training.tasks.hosts import HostTask
+from houghnet.training.tasks.houghnet import HoughNetTask
+from houghnet.training.tasks.mosaic import Shards
+from houghnet.training.tasks.temporal import TemporalTask
+from houghnet.training.tasks.uoi import UoiTask
+from houghnet.training.trainer import Trainer, save_tensors
+from houghnet.training.transfer import transfer, transfer_whole
 
 REDUCTION_IMAGES = 128
 
@@ -45,47 +46,66 @@ def train(trainer: Trainer) -> None:
         size=recipe.size,
     )
     torch.manual_seed(recipe.seed)
-    network = (
-        build(card).eval().to(trainer.accelerator.device).to(memory_format=torch.channels_last)
-    )
-    match network:
-        case DetrNet():
-            _train_on_detr(trainer, network)
-        case HoughNet() | HostNet():
-            train_detector(trainer, network)
-        case GeneratorNet():
-            train_generator(trainer, network)
+    network = build(card).eval().to(trainer.accelerator.device)
+    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if isinstance(network, DetrNet):
+        _train_on_detr(trainer, network)
+    else:
+        assert isinstance(network, HoughNet | HostNet | GeneratorNet)
+        _train_whole(trainer, network)
+    # The other processes leave here, so none waits for the first against a collective's timeout.
+    leads = trainer.accelerator.is_main_process
     trainer.accelerator.end_training()
+    if leads:
+        finish(trainer, network)
+    network.cpu()
+    torch.cuda.empty_cache()  # export and the report open a runtime of their own on the card
+
+
+def _train_whole(trainer: Trainer, network: HoughNet | HostNet | GeneratorNet) -> None:
+    if trainer.init:
+        transfer_whole(load_checkpoint(trainer.init), network)
+    elif trainer.recipe.pretrained and not isinstance(network, GeneratorNet):
+        network.backbone.load_pretrained()
+    inputs = trainer.train.samples, trainer.recipe, trainer.accelerator
+    if isinstance(network, GeneratorNet):
+        trainer.fit("whole", GeneratorTask(network, *inputs), trainer.recipe.whole)
+        return
+    task = (
+        HoughNetTask(network, *inputs)
+        if isinstance(network, HoughNet)
+        else HostTask(network, *inputs)
+    )
+    scores = partial(validate, network, trainer.val, network, trainer.accelerator)
+    trainer.fit("whole", task, trainer.recipe.whole, scores)
 
 
 def _train_on_detr(trainer: Trainer, network: DetrNet) -> None:
-    recipe = trainer.recipe
-    _start(trainer, network)
-    last = _train_boxes(trainer, network)
-    source = trainer.source(network)
-    if network.uoi:
-        trainer.fit("uoi", UoiStage(network, trainer.epoch, source, recipe.uoi.dropout), recipe.uoi)
-    if network.masks:
-        masks = MaskStage(network.masks, trainer.epoch, source, recipe.masks.dropout)
-        trainer.fit("masks", masks, recipe.masks)
-    if network.keypoints and (skeleton := network.card.skeleton):
-        dropout = recipe.keypoints.dropout
-        poses = KeypointStage(network.keypoints, trainer.epoch, source, dropout, skeleton=skeleton)
-        trainer.fit("keypoints", poses, recipe.keypoints)
-    if network.temporal:
-        network.temporal.imitate(network.dense.voting)
-        pairs = make_pairs(trainer.epoch(0), recipe.temporal_pairs, recipe.seed)
-        source = trainer.source(network, [view for view, _ in pairs])
-        trainer.fit("temporal", TemporalStage(network, pairs, source), recipe.temporal)
-    if trainer.accelerator.is_main_process:
-        finish(trainer, network, source, last)
+    recipe, accelerator = trainer.recipe, trainer.accelerator
+    _initialise(trainer, network)
+    shards = Shards(trainer.train.samples, network.card, _model_masks(trainer), accelerator.device)
+    network.trunk.queries = False  # the decoder teaches nothing
+    if (schedule := recipe.stages().get("boxes")) is not None:
+        task = DetectionTask(network, shards, recipe, schedule, accelerator)
+        scores = partial(validate, network, trainer.val, network.detect_alone, accelerator)
+        trainer.fit("boxes", task.unfreeze(trunk=recipe.train_trunk), schedule, scores)
+    if network.uoi and recipe.uoi.epochs:
+        uoi = UoiTask(network, shards, recipe, recipe.uoi, accelerator)
+        network.uoi.requires_grad_(True).arbiter.requires_grad_(False)
+        trainer.fit("uoi", uoi, recipe.uoi)
+    if network.temporal and recipe.temporal.epochs:
+        temporal = TemporalTask(network, shards, recipe, recipe.temporal, accelerator)
+        temporal.steps_per_epoch = -(-recipe.temporal_pairs // recipe.temporal.batch_size)
+        network.temporal.requires_grad_(True).imitate(network.dense.voting)
+        trainer.fit("temporal", temporal, recipe.temporal)
+    network.trunk.queries = network.config.fusion
 
 
-def _start(trainer: Trainer, network: DetrNet) -> None:
+def _initialise(trainer: Trainer, network: DetrNet) -> None:
     if trainer.init:
-        initial = load_checkpoint(trainer.init)
+        initial = load_checkpoint(trainer.init).to(trainer.accelerator.device)
         assert isinstance(initial, DetrNet)
-        known = transfer(initial, network, trainer.views(0))
+        known = transfer(initial, network, trainer.train.samples)
         if not trainer.recipe.boxes.epochs and len(known) < len(network.card.categories):
             raise DataError(f"boxes.epochs is 0, but {trainer.init} does not know every class")
         trainer.say(f"Starting from {trainer.init}, which knows {len(known)} of the classes")
@@ -93,41 +113,31 @@ def _start(trainer: Trainer, network: DetrNet) -> None:
             if name.casefold() != alike.casefold():
                 trainer.say(f"{name} starts from {alike}, which it resembles")
         return
-    file = trainer.folder.state / "reduction.safetensors"
+    file, trunk = trainer.run.state / "reduction.safetensors", network.trunk
     with trainer.accelerator.main_process_first():
         if not file.exists():
-            fit_reduction(
-                network.trunk, trainer.rendered(REDUCTION_IMAGES, "Fitting the reduction")
-            )
-            save_weights(network.trunk, file, "reduce")
-    network.trunk.load_state_dict(network.trunk.state_dict() | load_file(file))
+            fit_reduction(trunk, trainer.rendered(REDUCTION_IMAGES, "Fitting the reduction"))
+            save_tensors({k: v for k, v in trunk.state_dict().items() if "reduce" in k}, file)
+    trunk.load_state_dict(trunk.state_dict() | load_file(file))
 
 
-def _train_boxes(trainer: Trainer, network: DetrNet) -> Tensors:
-    recipe = trainer.recipe
-    learner: nn.Module = network.dense
-    if network.config.tuned_trunk:
-        learner = Whole(network.trunk.unfreeze(), network.dense)
-        kind: type[BoxStage] = EndToEndStage
-        source: Source = LiveFeatures(network.trunk, trainer.accelerator)
-    else:
-        kind, source = BoxStage, trainer.source(network)
-    stage = kind(
-        learner,
-        trainer.epoch,
-        source,
-        recipe.boxes.dropout,
-        whole=network,
-        objective=recipe.objective,
-        voter_dropout=recipe.voter_dropout,
-    )
-    last = fit_best(
-        trainer,
-        "boxes",
-        stage,
-        recipe.boxes,
-        network,
-        lambda: validate_dense(network, trainer.val, source, alone=True),
-    )
-    network.trunk.requires_grad_(False)
-    return last
+def _model_masks(trainer: Trainer) -> ModelMasks:
+    """Each process labels its share, once."""
+    if not (model := trainer.recipe.mask_labeller):
+        return {}
+    accelerator, state = trainer.accelerator, trainer.run.state
+    files = [
+        state / f"masks-{i}-of-{accelerator.num_processes}"
+        for i in range(accelerator.num_processes)
+    ]
+    if not (file := files[accelerator.process_index]).exists():
+        wanted = [
+            sample
+            for sample in trainer.train.samples[accelerator.process_index :: len(files)]
+            if any(instance.segmentation is None for instance in sample.instances)
+        ]
+        masks = label_masks(wanted, model, accelerator.device)
+        masks = trainer.progress.track(masks, len(wanted), description="Labelling masks")
+        save_tensors({key: torch.from_numpy(np.array(bits)) for key, bits in masks}, file)
+    accelerator.wait_for_everyone()
+    return {key: bits for file in files for key, bits in load_arrays(file).items()}

@@ -21,6 +21,7 @@ BUILT_IN = Path(__file__).with_name("recipes")
 SIZES = (384, 512, 640, 800)
 
 STAGES = ("boxes", "uoi", "masks", "keypoints", "temporal")
+TIME_SHARES = {"whole": 1, "boxes": 20, "uoi": 5, "temporal": 1}
 Objective = Literal["aligned", "paper"]
 
 
@@ -51,13 +52,25 @@ class Recipe(Record):
     """The long side that the model serves at by default."""
     sizes: tuple[PositiveInt, ...] = Field(min_length=1)
     """The long sides to train at."""
-    views: PositiveInt
-    """Augmented views of each image. Epochs take them in turn."""
+    minutes: PositiveFloat | None = None
+    """Train for this long in all, in place of each stage's epochs."""
+    mosaic: float = Field(default=0.5, ge=0, le=1)
+    """The share of the canvases that have four images."""
+    copy_paste: float = Field(default=0.3, ge=0, le=1)
+    """The share that have objects with masks pasted on top."""
+    mask_labeller: str | None = None
+    """A SAM on Hugging Face, or its folder, that gives a mask to each object that has none."""
+    train_trunk: bool = False
+    """The trunk's reductions and adapters learn, and with `tuned_trunk` its own weights."""
+    freeze_norms: bool = False
+    """Batch norms keep the initial model's statistics, as a small batch's are noisy."""
+    views: PositiveInt = 1000
+    """Augmented views of each image, which epochs take in turn. Not for the detr family."""
     first_view: NonNegativeInt = 0
     """Skip the views that the initial model has already learnt by heart."""
     objective: Objective = "aligned"
     voter_dropout: float = Field(default=0, ge=0, lt=1)
-    """The share of the dense branch's voters that is silenced in each image."""
+    """The share of the dense head's voters that is silenced in each image."""
     boxes: Schedule = Schedule()
     uoi: Schedule = Schedule()
     masks: Schedule = Schedule()
@@ -68,6 +81,21 @@ class Recipe(Record):
     temporal_pairs: PositiveInt = 1000
     held_out: tuple[int, ...] = ()
     """Ids of training images to validate on, in place of the data's own validation split."""
+
+    def stages(self) -> dict[str, Schedule]:
+        """Those that have anything to train. Masks and poses learn in the stage of the boxes."""
+        if self.architecture.family != "detr":
+            return {"whole": self.whole}
+        parts = self.architecture.parts
+        joint = [self.boxes, *(getattr(self, k) for k in ("masks", "keypoints") if k in parts)]
+        stages = {"boxes": self.boxes.model_copy(update={"epochs": max(s.epochs for s in joint)})}
+        stages |= {name: getattr(self, name) for name in ("uoi", "temporal") if name in parts}
+        return {name: schedule for name, schedule in stages.items() if schedule.epochs}
+
+    def seconds(self, stage: str) -> float | None:
+        """A stage's share of `minutes`."""
+        total = sum(TIME_SHARES[name] for name in self.stages())
+        return self.minutes and 60 * self.minutes * TIME_SHARES[stage] / total
 
     def to_bytes(self) -> bytes:
         unused = {"whole"} if self.architecture.family == "detr" else {*STAGES, "temporal_pairs"}

@@ -1,4 +1,4 @@
-"""Fit the projections that make the trunk's wide maps small enough to cache."""
+"""Fit the projections that make the trunk's wide maps narrow."""
 
 from collections.abc import Iterable
 

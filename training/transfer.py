@@ -6,13 +6,13 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
-from houghnet.models.backbones.trunk import LEVELS
+from houghnet.models.backbones.adapters import merge_adapters
 from houghnet.models.families.detr import DetrNet
-from houghnet.models.heads.extents import STRIDE
 from houghnet.models.network import Network
-from houghnet.models.ops.boxes import at_centres
+from houghnet.models.ops.boxes import iou
 from houghnet.training.augment.views import View
-from houghnet.training.data.dataset import Instance
+from houghnet.training.data.dataset import Instance, Sample
+from houghnet.training.evaluation.validation import as_input
 
 EXAMPLES_A_CLASS, EXAMPLES = 6, 48
 RESEMBLANCE = 0.3
@@ -26,19 +26,22 @@ BY_CLASS = (
 )
 
 
-def transfer(source: DetrNet, target: DetrNet, views: Sequence[View]) -> dict[str, str]:
+def transfer(source: DetrNet, target: DetrNet, samples: Sequence[Sample]) -> dict[str, str]:
     """Copy every part that fits. Returns the old class that each class starts from, if any.
 
-    That is the class of the same name, or else one that `source` sees in its objects in `views`.
+    That is the class of the same name, or else one that `source` sees in its objects in `samples`.
     """
     old, new = source.card, target.card
     named = _rows([c.name for c in old.categories], [c.name for c in new.categories])
     classes, allowance = [], EXAMPLES
     for category, row in zip(new.categories, named, strict=True):
         if row is None and allowance > 0:
-            row, allowance = _resemblance(source, category.id, views), allowance - EXAMPLES_A_CLASS
+            row, allowance = (
+                _resemblance(source, category.id, samples),
+                allowance - EXAMPLES_A_CLASS,
+            )
         classes.append(row)
-    target.trunk.load_state_dict(source.trunk.state_dict())
+    _copy_trunk(source, target)
     _copy(source.dense, target.dense, classes, len(old.categories))
     if source.uoi and target.uoi:
         _copy(source.uoi, target.uoi, classes, len(old.categories))
@@ -49,6 +52,17 @@ def transfer(source: DetrNet, target: DetrNet, views: Sequence[View]) -> dict[st
         _copy(source.keypoints, target.keypoints, joints, len(old.skeleton.joints))
     pairs = zip(new.categories, classes, strict=True)
     return {own.name: old.categories[row].name for own, row in pairs if row is not None}
+
+
+def _copy_trunk(source: DetrNet, target: DetrNet) -> None:
+    """Adapters that the target lacks are merged into its weights."""
+    if source.config.adapter_rank != target.config.adapter_rank:
+        merge_adapters(source.trunk)
+    weights = target.trunk.state_dict()
+    for key, value in source.trunk.state_dict().items():
+        adapted = key.removesuffix("weight") + "parametrizations.weight.original"
+        weights[key if key in weights else adapted] = value
+    target.trunk.load_state_dict(weights)
 
 
 def transfer_whole(source: Network, target: Network) -> None:
@@ -62,21 +76,23 @@ def transfer_whole(source: Network, target: Network) -> None:
 
 
 @torch.no_grad()
-def _resemblance(source: DetrNet, category_id: int, views: Sequence[View]) -> int | None:
+def _resemblance(source: DetrNet, category_id: int, samples: Sequence[Sample]) -> int | None:
     """A "pedestrian" starts from all that is known of a "person"."""
 
     def objects(view: View) -> list[Instance]:
         return [instance for instance in view.instances if instance.category_id == category_id]
 
-    chances = []
+    scores, views = [], (View(sample, source.card.size) for sample in samples)
     for view in islice(filter(objects, views), EXAMPLES_A_CLASS):
-        features = source.trunk(torch.from_numpy(view.render())[None])
-        logits = source.dense.logits(source.dense(*(features[level] for level in LEVELS)).votes)
-        nearby = nn.functional.max_pool2d(logits.sigmoid(), 3, stride=1, padding=1)
-        chances.append(at_centres(nearby, [torch.from_numpy(view.boxes(objects(view)))], STRIDE))
-    if not chances:
+        _, maps = source.dense_maps(as_input(source, [view.render()]))
+        boxes = torch.from_numpy(view.boxes(objects(view))).to(maps.boxes)
+        found = iou(boxes[:, None], maps.boxes) > 0.5  # [objects, cells]
+        scores += [
+            (source.dense.logits(maps)[0].sigmoid() * cells[:, None]).amax(0) for cells in found
+        ]
+    if not scores:
         return None
-    probability, row = torch.cat(chances).mean(dim=0).max(dim=0)
+    probability, row = torch.stack(scores).mean(dim=0).max(dim=0)
     return int(row) if probability >= RESEMBLANCE else None
 
 

@@ -12,7 +12,13 @@ from houghnet.models.errors import ModelError
 
 TOLERANCE = {"fp32": 0.01, "fp16": 0.05, "int8": 0.3}
 """Of a map's relative error, and the best detections' mean error. fp32 allows for TF32."""
-MAPS = ("hidden", "motion", "logits", "picture", "features", "dimensions")
+MAPS = (
+    *(name + level for name in ("hidden", "motion") for level in ("", "16", "32")),
+    "logits",
+    "picture",
+    "features",
+    "dimensions",
+)
 BEST = 5
 
 

@@ -39,7 +39,8 @@ class Stream:
 
     @property
     def nbytes(self) -> int:
-        features = sum(each.hidden.nbytes + each.outline.nbytes for each in tuple(self._recent))
+        kept = (x for each in tuple(self._recent) for x in (*each.hidden.values(), each.outline))
+        features = sum(array.nbytes for array in kept)
         tracks = sum(3 * track.appearance.nbytes for track in self._tracker.tracks)
         return features + tracks + self._thumbnail.nbytes
 

@@ -1,11 +1,10 @@
-"""The frozen trunk of the shipped models: DETR-R50 (Carion et al., 2020; weights Apache-2.0).
+"""The trunk of the shipped models: DETR-R50 (Carion et al., 2020; weights Apache-2.0).
 
 The transformer's attribute names follow the published weight file, so that it loads strictly.
 Inputs are never padded, so there is no attention mask.
 """
 
 import math
-from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -13,12 +12,12 @@ import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval
 from torchvision.models import resnet50
 from torchvision.ops import MLP, box_convert
 
 from houghnet.models.errors import ModelError
 from houghnet.models.files import file_digest
+from houghnet.models.ops.layers import fold_batch_norms
 
 REPOSITORY = "facebook/detr-resnet-50"
 REVISION = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
@@ -116,7 +115,7 @@ class Detr(nn.Module):
             detr = cls()
         weights = {_rename(key): value for key, value in load_file(path).items()}
         detr.load_state_dict(weights, assign=True)
-        _fold_batch_norms(detr.eval().backbone)
+        fold_batch_norms(detr.eval().backbone)
         return detr.requires_grad_(False)
 
     def stages(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -190,14 +189,3 @@ def _rename(key: str) -> str:
         if key.startswith(published):
             return ours + key.removeprefix(published)
     return key
-
-
-def _fold_batch_norms(module: nn.Module) -> None:
-    """Merge each batch norm into the convolution registered just before it."""
-    children = list(module.named_children())
-    for (conv_name, conv), (norm_name, norm) in pairwise(children):
-        if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-            setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
-            setattr(module, norm_name, nn.Identity())
-    for _, child in children:
-        _fold_batch_norms(child)

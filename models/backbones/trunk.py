@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from houghnet.models.backbones.adapters import ADAPTER, add_adapters
 from houghnet.models.backbones.detr import HEADS, MOMENT_LAYERS, WIDTH, Detr
 from houghnet.models.ops.layers import Normalise
 
@@ -15,27 +16,32 @@ QUERIES = ("query_logits", "query_boxes")
 
 
 class DetrTrunk(nn.Module):
-    """Frozen DETR-R50, with its wide maps reduced by PCA so that they are cheap to cache."""
+    """DETR-R50, with its wide maps reduced. It is frozen until `unfreeze`."""
 
     channels = (96, 256, 2 * WIDTH + 4 * HEADS * MOMENT_LAYERS)
 
-    def __init__(self, *, queries: bool) -> None:
+    def __init__(self, *, queries: bool, adapter_rank: int = 0) -> None:
         super().__init__()
         self.queries = queries
         self.borrowed = Detr.pretrained()
         self.reduce8 = nn.Conv2d(512, self.channels[0], 1)
         self.reduce16 = nn.Conv2d(1024, self.channels[1], 1)
         self.normalise = Normalise((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+        for part in self._tunable() if adapter_rank else ():
+            add_adapters(part, adapter_rank)
         self.requires_grad_(False)
 
-    def unfreeze(self) -> "DetrTrunk":
-        """Let all that feeds the maps learn, but for the first stage, as DETR's recipe does."""
-        backbone = self.borrowed.backbone
-        for part in (backbone.layer2, backbone.layer3, backbone.layer4, self.borrowed.encoder):
+    def unfreeze(self, *, borrowed: bool) -> None:
+        """Let the reductions and any adapters learn, and with `borrowed` DETR's own weights."""
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(ADAPTER in name or name.startswith("reduce"))
+        for part in self._tunable() if borrowed else ():
             part.requires_grad_(True)
-        for part in (self.borrowed.input_projection, self.reduce8, self.reduce16):
-            part.requires_grad_(True)
-        return self
+
+    def _tunable(self) -> list[nn.Module]:
+        """All that feeds the maps but the first stage, as in DETR's recipe."""
+        detr, resnet = self.borrowed, self.borrowed.backbone
+        return [resnet.layer2, resnet.layer3, resnet.layer4, detr.input_projection, detr.encoder]
 
     def forward(self, images: Tensor) -> Features:
         stride8, stride16, projected = self.borrowed.stages(self.normalise(images))

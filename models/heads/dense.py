@@ -1,12 +1,13 @@
-"""HoughNet's dense branch: a neck, then evidence and voting beside size and offset."""
+"""What every dense head gives: for each cell a box, and a logit for each class."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from houghnet.models.heads.extents import Extents, GeometryHead
-from houghnet.models.ops.layers import Upsample, conv, residuals
+from houghnet.models.ops.boxes import cell_centres
+from houghnet.models.ops.decoding import Detections
 from houghnet.models.vote_field import VoteField
 from houghnet.models.voting import Voting
 
@@ -14,53 +15,67 @@ INITIAL_PRIOR = -8.0  # about the share of (cell, class) pairs that stand for an
 
 
 class DenseMaps(NamedTuple):
-    hidden: Tensor
-    """[B, width, H, W]: what each cell's evidence is a linear function of."""
+    """Cells are counted row by row, and level after level from the finest."""
+
+    hidden: list[Tensor]
+    """[B, width, H, W] for each level: what a cell's evidence is a linear function of."""
     votes: Tensor
-    """[B, classes, H, W]: the sum of the votes that each cell receives."""
+    """[B, cells, classes]: the sum of the votes that each cell receives from its own level."""
+    objectness: Tensor
+    """[B, cells]: how well a cell's box fits some object. It is the same for every class."""
     boxes: Tensor
-    """[B, H * W, 4]: the object that each cell would stand for, in input pixels."""
-    extents: Extents
-
-
-class Neck(nn.Module):
-    """Merges three levels into one map at stride 16."""
-
-    def __init__(self, channels: tuple[int, int, int], width: int) -> None:
-        super().__init__()
-        deep = width * 3 // 2
-        self.fine = nn.Conv2d(channels[0], width, 2, stride=2)
-        self.middle = conv(channels[1], width, 1)
-        self.coarse = nn.Sequential(
-            conv(channels[2], deep, 1), residuals(deep, 1, 2, 1), Upsample(deep, width)
-        )
-        self.merge = residuals(width, 1, 1)
-
-    def forward(self, stride8: Tensor, stride16: Tensor, stride32: Tensor) -> Tensor:
-        return self.merge(self.fine(stride8) + self.middle(stride16) + self.coarse(stride32))
+    """[B, cells, 4], in input pixels."""
+    sides: Tensor | None = None
+    """[B, cells, 4, bins]: logits of each side's distance from the cell, in cells."""
 
 
 class DenseHead(nn.Module):
-    """A cell's logit for a class is that class's constant `prior` plus the votes it receives."""
+    """A cell's logit is its class's constant `prior`, plus its objectness, plus its votes."""
 
-    def __init__(
-        self, channels: tuple[int, int, int], width: int, classes: int, field: VoteField
-    ) -> None:
+    strides: ClassVar[tuple[int, ...]]
+
+    def __init__(self, width: int, classes: int, field: VoteField) -> None:
         super().__init__()
-        self.neck = Neck(channels, width)
-        self.hidden = nn.Sequential(conv(width, width), nn.GELU())
         self.voting = Voting(field, width, classes)
         self.prior = nn.Parameter(torch.full((classes,), INITIAL_PRIOR))
-        self.geometry = GeometryHead(channels[2], width)
 
     def forward(
-        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, heard: Tensor | None = None
+        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, voters: Sequence[Tensor] = ()
     ) -> DenseMaps:
-        """In training, `heard` [B, 1, H, W] weighs each voter."""
-        merged = self.neck(stride8, stride16, stride32)
-        hidden = self.hidden(merged)
-        votes = self.voting(hidden if heard is None else hidden * heard.to(hidden))
-        return DenseMaps(hidden, votes.float(), *self.geometry(stride32, merged))
+        """In training, `voters` weighs each cell's votes: [B, 1, H, W] for each level."""
+        raise NotImplementedError
 
-    def logits(self, votes: Tensor) -> Tensor:
-        return votes + self.prior[:, None, None]
+    def decode(self, maps: DenseMaps, count: int) -> Detections:
+        """The best `count` detections, with no duplicates."""
+        raise NotImplementedError
+
+    def propose(self, maps: DenseMaps, count: int) -> Detections:
+        """Those, and as many of the best duplicates, for a second stage."""
+        raise NotImplementedError
+
+    def logits(self, maps: DenseMaps) -> Tensor:
+        """[B, cells, classes]."""
+        return maps.votes + self.prior + maps.objectness[..., None]
+
+    def grid(self, hidden: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Each cell's centre [cells, 2] and stride [cells, 1], in input pixels."""
+        levels = [(cell_centres(x, s), s) for x, s in zip(hidden, self.strides, strict=True)]
+        strides = [torch.full_like(points[:, :1], stride) for points, stride in levels]
+        return torch.cat([points for points, _ in levels]), torch.cat(strides)
+
+    def presence(self, maps: DenseMaps) -> Tensor:
+        """[B, H, W] at the finest stride: the highest logit of any class at any level."""
+        lengths = [x.shape[2] * x.shape[3] for x in maps.hidden]
+        best = ((maps.votes + self.prior).amax(dim=2) + maps.objectness).split(lengths, dim=1)
+        levels = [
+            nn.functional.interpolate(flat[:, None].unflatten(2, x.shape[2:]), None, 2.0**level)
+            for level, (flat, x) in enumerate(zip(best, maps.hidden, strict=True))
+        ]
+        return torch.cat(levels, dim=1).amax(dim=1)
+
+
+def gather_votes(voting: Voting, hidden: Sequence[Tensor], voters: Sequence[Tensor] = ()) -> Tensor:
+    """[B, cells, classes], of each level's hidden features."""
+    if voters:
+        hidden = [x * weights.to(x) for x, weights in zip(hidden, voters, strict=True)]
+    return torch.cat([voting(x).movedim(1, -1).flatten(1, 2) for x in hidden], dim=1).float()

@@ -1,7 +1,5 @@
 """Size and offset: the box that each cell would stand for."""
 
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -13,20 +11,11 @@ STRIDE = 16
 DEPTH = 96
 
 
-class Extents(NamedTuple):
-    """For each of the N cells at stride 32."""
-
-    boxes: Tensor
-    """[B, N, 4], in input pixels."""
-    attention: Tensor
-    """[B, 4, N, N]: the logits of which cells it asked about each side."""
-
-
 class ExtentHead(nn.Module):
-    """Each coarse cell asks the outermost cells of its own object where the object ends.
+    """Places each side of a coarse cell's box by attention to the cells on its object's border.
 
-    Convolutions neither reach across a large object nor tell it from its neighbour. Here a cell
-    attends to the cells that resemble it and lie on a border, and takes their word for it.
+    Convolutions neither reach across a large object nor tell it from its neighbour. Here each side
+    is an attention-weighted mean of the positions that similar border cells predict.
     """
 
     def __init__(self, channels: int, width: int) -> None:
@@ -37,7 +26,8 @@ class ExtentHead(nn.Module):
         self.pull = nn.Parameter(torch.tensor([-0.5, -0.5, 0.5, 0.5]))
         self.locality = nn.Parameter(torch.tensor(0.5))
 
-    def forward(self, stride32: Tensor, merged: Tensor) -> Extents:
+    def forward(self, stride32: Tensor, merged: Tensor) -> Tensor:
+        """Boxes [B, N, 4] for the cells at stride 32, in input pixels."""
         tokens = stride32.flatten(2).transpose(1, 2)
         here = cell_centres(stride32, 1).repeat(1, 2).T  # [side, N]
         x, y = here[:2]
@@ -49,7 +39,7 @@ class ExtentHead(nn.Module):
         attention = likeness[:, None] + appeal[:, :, None]
         with torch.autocast(tokens.device.type, enabled=False):
             sides = attention.softmax(dim=-1) @ (here + 2 * beyond)[..., None]
-        return Extents(sides[..., 0].transpose(1, 2) * (2 * STRIDE), attention)
+        return sides[..., 0].transpose(1, 2) * (2 * STRIDE)
 
 
 class GeometryHead(nn.Module):
@@ -61,10 +51,9 @@ class GeometryHead(nn.Module):
         self.hint = conv(4, width, 1)
         self.regress = nn.Sequential(Residual(width), zeroed(conv(width, 8)))
 
-    def forward(self, stride32: Tensor, merged: Tensor) -> tuple[Tensor, Extents]:
-        """Boxes [B, H * W, 4] for the cells of `merged`, and the extents behind them."""
-        extents = self.extents(stride32, merged)
-        coarse = extents.boxes.transpose(1, 2).unflatten(2, stride32.shape[2:])
+    def forward(self, stride32: Tensor, merged: Tensor) -> Tensor:
+        """Boxes [B, H * W, 4] for the cells of `merged`."""
+        coarse = self.extents(stride32, merged).mT.unflatten(2, stride32.shape[2:])
         rough = F.interpolate(coarse, scale_factor=2.0).flatten(2).transpose(1, 2)
         here = cell_centres(merged, STRIDE)
         reach = (rough.detach() - here.repeat(1, 2)) / STRIDE
@@ -76,4 +65,4 @@ class GeometryHead(nn.Module):
         size = 2 * STRIDE * log_size.clamp(max=5).exp()
         # A large object's centre may be several cells away, so the offset's unit grows with it.
         local = around(here + offset * (STRIDE / 2 + size.detach() / 8), size)
-        return local + (2 * trust).sigmoid() * (rough - local), extents
+        return local + (2 * trust).sigmoid() * (rough - local)

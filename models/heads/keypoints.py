@@ -1,14 +1,14 @@
-"""Poses, by voting on joint heat maps. A head takes the trunk's levels and each image's boxes."""
+"""Poses, by voting on joint heat maps. A head takes the trunk's levels and boxes [B, N, 4]."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from houghnet.models.heads.dense import Neck
 from houghnet.models.heads.extents import STRIDE
+from houghnet.models.heads.single_level import Neck
 from houghnet.models.ops.boxes import at_centres, cell_centres, cell_of, centres, sizes, take
 from houghnet.models.ops.layers import Upsample, conv, zeroed
 from houghnet.models.ops.roi_align import RegionNet, enlarge
@@ -69,10 +69,10 @@ class RegionKeypoints(JointHead):
         self.regions = RegionNet(channels, 128, (32, 24))
 
     def forward(
-        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, boxes: Sequence[Tensor]
+        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, boxes: Tensor
     ) -> JointMaps:
-        frames = [enlarge(own, 1.2) for own in boxes]
-        return self.vote(self.regions(stride8, stride16, stride32, frames), torch.cat(frames))
+        frames = enlarge(boxes, 1.2)
+        return self.vote(self.regions(stride8, stride16, stride32, frames), frames.flatten(0, 1))
 
     def locate(self, maps: JointMaps, boxes: Tensor) -> Joints:
         votes, cells = maps.votes.flatten(2).max(dim=2)
@@ -95,11 +95,13 @@ class BottomUpKeypoints(JointHead):
         self.regress = nn.Sequential(conv(96, 96), nn.ReLU(), zeroed(conv(96, 2 * joints, 1)))
 
     def forward(
-        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, boxes: Sequence[Tensor]
+        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, boxes: Tensor
     ) -> JointMaps:
         merged = self.neck(stride8, stride16, stride32)
-        offsets = at_centres(self.regress(merged), boxes, STRIDE).float().unflatten(1, (-1, 2))
-        every = torch.cat(list(boxes))[:, None]
+        offsets = (
+            at_centres(self.regress(merged), list(boxes), STRIDE).float().unflatten(1, (-1, 2))
+        )
+        every = boxes.flatten(0, 1)[:, None]
         extent = cell_centres(stride8, self.stride)[-1] + self.stride / 2
         frames = torch.cat([0 * extent, extent]).expand(len(boxes), -1)
         guesses = centres(every) + offsets * sizes(every) / 2

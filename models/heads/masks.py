@@ -1,4 +1,4 @@
-"""Instance masks. A head takes the trunk's levels and each image's boxes, and knows no classes."""
+"""Instance masks. A head takes the trunk's levels and boxes [B, N, 4], and knows no classes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from houghnet.models.heads.dense import Neck
 from houghnet.models.heads.extents import STRIDE
+from houghnet.models.heads.single_level import Neck
 from houghnet.models.ops.boxes import at_centres
 from houghnet.models.ops.layers import Upsample, conv, zeroed
 from houghnet.models.ops.roi_align import RegionNet, enlarge, roi_align_each
@@ -29,12 +29,10 @@ class RegionMasks(nn.Module):
         self.regions = RegionNet(channels, 96, (28, 28))
         self.logits = nn.Sequential(nn.ReLU(), zeroed(conv(48, 4)), nn.PixelShuffle(2))
 
-    def forward(
-        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, boxes: Sequence[Tensor]
-    ) -> Masks:
-        frames = [enlarge(own, 1.15) for own in boxes]
+    def forward(self, stride8: Tensor, stride16: Tensor, stride32: Tensor, boxes: Tensor) -> Masks:
+        frames = enlarge(boxes, 1.15)
         logits = self.logits(self.regions(stride8, stride16, stride32, frames))
-        return Masks(logits[:, 0].float(), torch.cat(frames))
+        return Masks(logits[:, 0].float(), frames.flatten(0, 1))
 
 
 class PrototypeMasks(nn.Module):
@@ -49,13 +47,11 @@ class PrototypeMasks(nn.Module):
         self.hidden = nn.Sequential(conv(96, 96), nn.ReLU())
         self.attention = nn.Linear(96, 14 * 14)
 
-    def forward(
-        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, boxes: Sequence[Tensor]
-    ) -> Masks:
+    def forward(self, stride8: Tensor, stride16: Tensor, stride32: Tensor, boxes: Tensor) -> Masks:
         merged = self.neck(stride8, stride16, stride32)
         prototype = self.prototype(self.up(merged) + self.fine(stride8))
-        attention = self.attention(at_centres(self.hidden(merged), boxes, STRIDE))
-        return attend(prototype, attention, boxes)
+        attention = self.attention(at_centres(self.hidden(merged), list(boxes), STRIDE))
+        return attend(prototype, attention, list(boxes))
 
 
 def attend(prototype: Tensor, attention: Tensor, boxes: Sequence[Tensor]) -> Masks:

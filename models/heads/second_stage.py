@@ -17,7 +17,7 @@ from houghnet.models.uoi import Merged, Merger, Proposals, weakened
 
 WIDTH, CONTEXT, NAMING = 64, 256, 512
 INITIAL_QUALITY = -6.0
-CUES = 10
+FEATURES = 10
 
 
 class SecondStageOutput(NamedTuple):
@@ -33,7 +33,7 @@ class SecondStageOutput(NamedTuple):
     """[B, K + examples, classes + 1]: logits of what those boxes hold, with nothing last."""
 
     def weigh(self) -> Candidates:
-        """For the arbiter. Where the two stages' boxes agree, both are likely to be right."""
+        """For the rescorer. Where the two stages' boxes agree, both are likely to be right."""
         leaders, refined = weakened(self.merged, self.leaders), self.merged.boxes
         boxes, labels = (leaders.boxes + refined) / 2, leaders.labels
         box, others = boxes[:, :, None], boxes[:, None]
@@ -42,7 +42,7 @@ class SecondStageOutput(NamedTuple):
         ahead, overlap = scores * (alike & (order < order[:, None])), iou(box, others)
         inside = shared_area(box, others) / (area(box) + 1e-6)
         names, members = self.names.softmax(dim=-1), self.merged.groups.members
-        cues = [
+        features = [
             self.quality.gather(2, labels[..., None])[..., 0] / 4,
             names.gather(2, labels[..., None])[..., 0].clamp(min=1e-4).log() / 4,
             names[..., -1],
@@ -54,7 +54,7 @@ class SecondStageOutput(NamedTuple):
             (sizes(refined).clamp(min=1) / 64).log().mean(dim=-1),
             (members != members[..., :1]).float().mean(dim=-1),
         ]
-        return Candidates(leaders, refined, torch.stack(cues, dim=-1))
+        return Candidates(leaders, refined, torch.stack(features, dim=-1))
 
 
 class SecondStage(nn.Module):
@@ -76,7 +76,7 @@ class SecondStage(nn.Module):
         nn.init.constant_(self.quality.get_parameter("2.bias"), INITIAL_QUALITY)
         self.describe = nn.Sequential(nn.Linear(sum(channels[1:]) + 2, NAMING), nn.GELU())
         self.name, self.nothing = nn.Linear(NAMING, classes), nn.Linear(NAMING, 1)
-        self.arbiter = Rescorer(CUES)
+        self.arbiter = Rescorer(FEATURES)
 
     def forward(
         self,

@@ -41,6 +41,15 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     return shared / (area(a) + area(b) - shared + 1e-6)
 
 
+def giou_loss(a: Tensor, b: Tensor) -> Tensor:
+    """Unlike torchvision's, it indexes by no mask, so a GPU never waits for the host."""
+    shared = shared_area(a, b)
+    union = area(a) + area(b) - shared + 1e-6
+    corners = torch.minimum(a[..., :2], b[..., :2]), torch.maximum(a[..., 2:], b[..., 2:])
+    hull = area(torch.cat(corners, dim=-1)) + 1e-6
+    return 1 - shared / union + (hull - union) / hull
+
+
 def cell_centres(maps: Tensor, stride: int) -> Tensor:
     """The x, y of each cell of maps [..., H, W], in input pixels and row order: [H * W, 2]."""
     y, x = (torch.arange(n, device=maps.device).float() + 0.5 for n in maps.shape[-2:])

@@ -1,4 +1,4 @@
-"""Peak decoding. Every shape is fixed, so it runs inside the exported graph."""
+"""From dense maps to detections. Every shape is fixed, so it runs inside the exported graph."""
 
 from typing import NamedTuple
 
@@ -43,6 +43,19 @@ class Detections(NamedTuple):
     def best(self, count: int | None = None) -> "Detections":
         return self.rows(self.ranking(count))
 
+    def where(self, kept: Tensor) -> "Detections":
+        """With every other row suppressed."""
+        return self._replace(priors=torch.where(kept, self.priors, SUPPRESSED))
+
+
+def padded_topk(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Indices [B, count] of the highest of values [B, N], where N may be less than `count`.
+
+    The second result is SUPPRESSED for the rows beyond N, and 0 for the others.
+    """
+    indices = F.pad(values, (count, 0), value=4 * SUPPRESSED).topk(count, dim=1).indices - count
+    return indices.clamp(min=0), (indices < 0) * SUPPRESSED
+
 
 def find_peaks(
     votes: Tensor, prior: Tensor, boxes: Tensor, count: int, peaks: bool = True
@@ -58,31 +71,60 @@ def find_peaks(
         1
     )
     flat = votes.flatten(1)
-    best = (priors + flat).topk(count, dim=1).indices
+    best, padding = padded_topk(priors + flat, count)
     labels = best // area
     cells = best - labels * area
-    return Detections(take(boxes, cells), labels, take(priors, best), take(flat, best), cells)
+    return Detections(
+        take(boxes, cells), labels, take(priors, best) + padding, take(flat, best), cells
+    )
+
+
+def class_overlaps(detections: Detections) -> Tensor:
+    """[B, K, K]: the IoU of each two rows, or 0 if their classes differ."""
+    boxes, labels = detections.boxes, detections.labels.float()
+    return iou(boxes[:, :, None], boxes[:, None]) * (labels[:, :, None] == labels[:, None])
+
+
+def _earlier(pairs: Tensor) -> Tensor:
+    """Of pairs [..., K, K], only those whose first row comes before the second."""
+    order = torch.arange(pairs.shape[-1], device=pairs.device).float()
+    return pairs.float() * (order[:, None] < order)
 
 
 def rivals(detections: Detections) -> Tensor:
     """[B, K]: each row's highest IoU with an earlier row of its class."""
-    boxes, labels = detections.boxes, detections.labels
-    order = torch.arange(labels.shape[1], device=labels.device)
-    earlier = (labels[:, :, None] == labels[:, None]) & (order < order[:, None])
-    return (iou(boxes[:, :, None], boxes[:, None]) * earlier).amax(dim=2)
+    return _earlier(class_overlaps(detections)).amax(dim=1)
+
+
+def cluster_nms(duplicates: Tensor, rounds: int) -> Tensor:
+    """Cluster-NMS (Zheng et al., 2020). [B, K] is 1 for the rows that are kept, and else 0.
+
+    `duplicates` [B, K, K] marks the pairs that show one object, among rows sorted best first. The
+    result is greedy NMS's, unless more than `rounds` rows overlap in a chain.
+    """
+    suppresses = _earlier(duplicates)
+    kept = torch.ones_like(suppresses[:, :1])
+    for _ in range(rounds):
+        kept = (1 - kept @ suppresses).relu()
+    return kept[:, 0]
 
 
 def fast_nms(detections: Detections) -> Detections:
     """A large object can have several peaks: keep the best of those whose boxes agree."""
-    duplicate = rivals(detections) > DUPLICATE_IOU
-    return detections._replace(priors=torch.where(duplicate, SUPPRESSED, detections.priors))
+    return detections.where(cluster_nms(class_overlaps(detections) > DUPLICATE_IOU, 1) > 0)
 
 
-def box_voting(boxes: Tensor, overlaps: Tensor, logits: Tensor, dense_boxes: Tensor) -> Tensor:
-    """Average each of boxes [B, K, 4] over the cells that see the same, by how sure each is.
+def box_voting(
+    boxes: Tensor,
+    overlaps: Tensor,
+    logits: Tensor,
+    dense_boxes: Tensor,
+    least: float = DUPLICATE_IOU,
+) -> Tensor:
+    """Average each of boxes [B, K, 4] with the cells' boxes that overlap it, weighted by score.
 
-    `overlaps` and `logits` are [B, K, cells]. A box that no cell sees stays.
+    `overlaps` and `logits` are [B, K, cells]. A box that none overlaps stays.
     """
-    weights = logits.sigmoid() * (overlaps > DUPLICATE_IOU)
-    own = 1e-6  # no smaller: the ONNX optimiser takes 1e-9 for zero
-    return (weights @ dense_boxes + own * boxes) / (weights.sum(dim=-1, keepdim=True) + own)
+    weights = logits.sigmoid() * (overlaps > least)
+    epsilon = 1e-6  # no smaller: the ONNX optimiser takes 1e-9 for zero
+    return (weights @ dense_boxes + epsilon * boxes) / (weights.sum(dim=-1, keepdim=True) + epsilon)

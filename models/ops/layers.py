@@ -1,14 +1,35 @@
-"""Small building blocks. None has a batch norm, so results never depend on the batch."""
+"""Small building blocks."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
 
 
 def conv(inputs: int, outputs: int, kernel: int = 3, dilation: int = 1) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2 * dilation, dilation=dilation)
+
+
+def conv_norm(
+    inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1
+) -> nn.Sequential:
+    """A convolution, a batch norm and a ReLU."""
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2 * dilation, dilation, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs, momentum=0.03), nn.ReLU())
+
+
+def fold_batch_norms(module: nn.Module) -> None:
+    """Merge each batch norm into the convolution registered just before it."""
+    children = list(module.named_children())
+    for (conv_name, layer), (norm_name, norm) in pairwise(children):
+        if isinstance(layer, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+            setattr(module, conv_name, fuse_conv_bn_eval(layer, norm))
+            setattr(module, norm_name, nn.Identity())
+    for _, child in children:
+        fold_batch_norms(child)
 
 
 def zeroed(layer: nn.Conv2d) -> nn.Conv2d:
@@ -44,6 +65,19 @@ class Residual(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.mix(F.relu(self.spatial(x)))
+
+
+class NormedResidual(nn.Module):
+    """A `Residual` with batch norms, and a ReLU after the sum."""
+
+    def __init__(self, width: int, dilation: int = 1) -> None:
+        super().__init__()
+        self.spatial = conv_norm(width, width, dilation=dilation)
+        self.mix = conv_norm(width, width, 1)[:2]
+        nn.init.constant_(self.mix.get_parameter("1.weight"), 0.2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(x + self.mix(self.spatial(x)))
 
 
 class CellNorm(nn.Module):

@@ -10,7 +10,7 @@ from houghnet.models.ops.layers import Upsample, conv, residuals
 
 
 def enlarge(boxes: Tensor, factor: float) -> Tensor:
-    """The frame that a head looks through: a margin forgives a box that is a little off."""
+    """The region that a head crops: a margin forgives a box that is a little off."""
     return around(centres(boxes), sizes(boxes).clamp(min=1) * factor + 4)
 
 
@@ -21,9 +21,9 @@ def roi_align(maps: Tensor, frames: Tensor, stride: int, shape: tuple[int, int])
     """
     channels, height, width = maps.shape[-3:]
     x1, y1, x2, y2 = (frames / stride).unbind(-1)
-    columns = _tents(x1, x2, shape[1], width).flatten(-3, -2) @ maps.flatten(-3, -2).mT
+    columns = bilinear_weights(x1, x2, shape[1], width).flatten(-3, -2) @ maps.flatten(-3, -2).mT
     columns = columns.reshape(-1, shape[1] * channels, height)
-    cells = columns @ _tents(y1, y2, shape[0], height).reshape(-1, shape[0], height).mT
+    cells = columns @ bilinear_weights(y1, y2, shape[0], height).reshape(-1, shape[0], height).mT
     return cells.unflatten(1, (-1, channels)).movedim(1, -1).unflatten(0, frames.shape[:-1])
 
 
@@ -34,7 +34,7 @@ def roi_align_each(
     return torch.cat([roi_align(maps[i], own, stride, shape) for i, own in enumerate(frames)])
 
 
-def _tents(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
+def bilinear_weights(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
     """[..., bins, cells]: each bin's weights along one axis, fading to zero beyond the map."""
     step = ((stop - start) / bins)[..., None, None]
     numbers = torch.arange(bins, device=start.device)[:, None]
@@ -46,7 +46,7 @@ def _tents(start: Tensor, stop: Tensor, bins: int, cells: int) -> Tensor:
 
 
 class RegionNet(nn.Module):
-    """Three levels, cropped coarse to fine and merged into [N, width / 2, *shape]."""
+    """Three levels, cropped coarse to fine and merged into [B * N, width / 2, *shape]."""
 
     def __init__(self, channels: tuple[int, int, int], width: int, shape: tuple[int, int]) -> None:
         super().__init__()
@@ -61,15 +61,16 @@ class RegionNet(nn.Module):
         self.merge = residuals(width // 2, 1)
 
     def forward(
-        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, frames: Sequence[Tensor]
+        self, stride8: Tensor, stride16: Tensor, stride32: Tensor, frames: Tensor
     ) -> Tensor:
+        """`frames` is [B, N, 4]."""
         fine, middle, coarse = (
-            roi_align_each(maps, frames, stride, shape)
+            roi_align(maps, frames, stride, shape).flatten(0, 1)
             for maps, stride, shape in zip(
                 (stride8, stride16, stride32), (8, 16, 32), self.shapes, strict=True
             )
         )
-        extent = self.extent((sizes(torch.cat(list(frames))) / 128).log())[..., None, None]
+        extent = self.extent((sizes(frames.flatten(0, 1)) / 128).log())[..., None, None]
         x = self.coarse(coarse) + (self.place + extent).to(coarse.dtype)
         middle = torch.cat([middle, nn.functional.avg_pool2d(fine, 2)], dim=1)
         x = self.coarse_up(x) + self.middle(middle)

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, model_validator
+from pydantic import (
+    Discriminator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    Tag,
+    model_validator,
+)
 
 from houghnet.models.spec.names import Task
 from houghnet.models.spec.record import Record
@@ -40,9 +48,9 @@ class _Family(Record):
         return ("boxes", *(task for task in optional if getattr(self, task, None)))
 
     @property
-    def temporal_output(self) -> str | None:
-        """The output that a frame leaves for the next one's temporal votes, if there are any."""
-        return None
+    def temporal_inputs(self) -> dict[str, str]:
+        """The temporal graph's inputs that come from other frames, and the output that each is."""
+        return {}
 
 
 class DetrArchitecture(_Family):
@@ -52,8 +60,11 @@ class DetrArchitecture(_Family):
     trunk: Literal["detr-r50"] = "detr-r50"
     tuned_trunk: bool = False
     """The trunk's own weights were trained too, and so are stored with the rest."""
+    adapter_rank: NonNegativeInt = 0
+    """The trunk was tuned by low-rank adapters, which are stored in place of its weights."""
+    head: Literal["single-level", "pyramid"] = "single-level"
     width: PositiveInt = 128
-    """Channels of the dense branch."""
+    """Channels of the hidden features that vote."""
     field: VoteField = COARSE
     fusion: bool = False
     """Join the votes with the trunk's decoder."""
@@ -65,7 +76,7 @@ class DetrArchitecture(_Family):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.fusion and self.tuned_trunk:
+        if self.fusion and (self.tuned_trunk or self.adapter_rank):
             raise ValueError("fusion needs the frozen trunk, whose decoder was trained with it")
         if self.uoi and (self.fusion or self.temporal):
             raise ValueError("uoi cannot be combined with fusion or temporal")
@@ -77,8 +88,13 @@ class DetrArchitecture(_Family):
         return ["trunk", "dense", *(part for part in optional if getattr(self, part))]
 
     @property
-    def temporal_output(self) -> str | None:
-        return "hidden" if self.temporal else None
+    def levels(self) -> tuple[str, ...]:
+        """What ends the name of each level's `hidden`, `motion` and `auxiliary` map."""
+        return ("8", "16", "32") if self.head == "pyramid" else ("",)
+
+    @property
+    def temporal_inputs(self) -> dict[str, str]:
+        return {f"auxiliary{level}": f"hidden{level}" for level in self.levels if self.temporal}
 
 
 class _OnBackbone(_Family):
@@ -112,8 +128,8 @@ class PaperArchitecture(_OnBackbone):
     temporal: bool = False
 
     @property
-    def temporal_output(self) -> str | None:
-        return "features" if self.temporal else None
+    def temporal_inputs(self) -> dict[str, str]:
+        return {"auxiliary": "features"} if self.temporal else {}
 
 
 class HostArchitecture(_OnBackbone):

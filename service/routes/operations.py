@@ -36,7 +36,7 @@ class Model(BaseModel):
             device=detector.runtime.device,
             precision=detector.bundle.manifest.precision,
             tasks=card.tasks,
-            temporal=bool(card.architecture.temporal_output),
+            temporal=bool(card.architecture.temporal_inputs),
             classes=card.categories,
         )
 

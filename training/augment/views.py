@@ -1,4 +1,4 @@
-"""A view is one augmented look at a sample: it renders the input and moves the labels to match."""
+"""A view is one augmentation of a sample: it renders the input and moves the labels to match."""
 
 import math
 import random
@@ -9,16 +9,25 @@ from functools import cached_property
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
+from torchvision.transforms.v2 import functional as F
 
 from houghnet.inference.preprocess.geometry import PADDING, Floats, Resize
 from houghnet.inference.preprocess.images import Pixels, read
 from houghnet.models.errors import DataError, InputError
 from houghnet.models.spec.card import Skeleton
-from houghnet.training.augment.photometric import damaged, tinted
 from houghnet.training.data.dataset import Instance, Sample
 
 MAX_UPSCALE = 2
 MIN_VISIBLE = 0.3
+
+
+def read_sample(sample: Sample, size: int) -> Pixels:
+    """At no less than `size`, if the file is larger."""
+    try:
+        return read(sample.path, size).pixels
+    except InputError as error:
+        raise DataError(f"{sample.path}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -33,22 +42,10 @@ class View:
     """As a share of the input's width and height."""
     tint: int | None = None
     """The seed of a change of brightness, contrast and colour."""
-    damage: int | None = None
-    """The seed of blur, or of patches that hide parts of objects."""
 
     @cached_property
     def fit(self) -> Resize:
         return Resize.plan(self.sample.width, self.sample.height, self.size)
-
-    @property
-    def settings(self) -> str:
-        """All that decides the pixels, besides the file."""
-        moved = f" {self.zoom} {self.shift}" if self.moved else ""
-        tinted = "" if self.tint is None else f" tint {self.tint}"
-        damaged = (
-            "" if self.damage is None else f" {self.damage} {self.boxes(self.instances).tolist()}"
-        )
-        return f"{self.fit.content} {self.fit.canvas} {self.flip}{moved}{tinted}{damaged}"
 
     @property
     def moved(self) -> bool:
@@ -64,16 +61,11 @@ class View:
         return [every[i] for i in np.flatnonzero(seen > MIN_VISIBLE * whole)]
 
     def render(self) -> Pixels:
-        try:
-            pixels = self.fit.apply(read(self.sample.path, self.size).pixels)
-        except InputError as error:
-            raise DataError(f"{self.sample.path}: {error}") from None
+        pixels = self.fit.apply(read_sample(self.sample, self.size))
         if self.tint is not None:
-            pixels = tinted(pixels, self.tint)
+            pixels = _tinted(pixels, self.tint)
         if self.flip or self.moved:
             pixels = _warp(pixels, *self._motion, self.fit.canvas, PADDING)
-        if self.damage is not None:
-            pixels = damaged(pixels, self.boxes(self.instances), self.damage)
         return pixels
 
     def points(self, points: Floats) -> Floats:
@@ -115,6 +107,13 @@ class View:
         return np.sort(self.points(corners), axis=1).reshape(-1, 4)
 
 
+def _tinted(pixels: Pixels, seed: int) -> Pixels:
+    rng, image = random.Random(seed), Image.fromarray(pixels)
+    for adjust in (F.adjust_brightness, F.adjust_contrast, F.adjust_saturation):
+        image = adjust(image, rng.uniform(0.7, 1.3))
+    return np.array(image)
+
+
 def _warp(
     pixels: Pixels, gain: Floats, offset: Floats, size: tuple[int, int], fill: tuple[int, ...]
 ) -> Pixels:
@@ -129,20 +128,13 @@ def draw_view(sample: Sample, index: int, sizes: Sequence[int], seed: int) -> Vi
     The size is one of the two largest that do not enlarge the image beyond MAX_UPSCALE. Every view
     but the first is also zoomed, shifted and tinted.
     """
-    own = random.Random(f"{seed} {sample.path.name}")
+    rng = random.Random(f"{seed} {sample.path.name}")
     limit = MAX_UPSCALE * max(sample.width, sample.height)
     fitting = sorted(size for size in sizes if size <= limit)[-2:] or [min(sizes)]
-    flip = (own.randrange(2) + index) % 2 == 1
-    view = View(sample, fitting[(own.randrange(2) + index) % len(fitting)], flip)
+    flip = (rng.randrange(2) + index) % 2 == 1
+    view = View(sample, fitting[(rng.randrange(2) + index) % len(fitting)], flip)
     if index == 0:
         return view
-    own.seed(f"{seed} {sample.path.name} {index}")
-    return replace(jolt(view, own, zoom=0.35, shift=0.12), tint=own.getrandbits(32))
-
-
-def jolt(view: View, rng: random.Random, *, zoom: float, shift: float) -> View:
-    """Move the camera, by at most these amounts."""
-    x, y = (round(start + rng.uniform(-shift, shift), 4) for start in view.shift)
-    return replace(
-        view, zoom=round(view.zoom * math.exp(rng.uniform(-zoom, zoom)), 4), shift=(x, y)
-    )
+    rng.seed(f"{seed} {sample.path.name} {index}")
+    x, y, zoom = (rng.uniform(-limit, limit) for limit in (0.12, 0.12, 0.35))
+    return replace(view, zoom=math.exp(zoom), shift=(x, y), tint=rng.getrandbits(32))

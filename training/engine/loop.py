@@ -1,210 +1,168 @@
-"""The one training loop: deterministic, resumable, and the same on any number of processes."""
+"""The one training loop: resumable, and the same on any device and any number of processes."""
 
 import io
 import math
-import random
 import time
-from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from copy import deepcopy
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.utils import send_to_device
-from timm.optim.muon import Muon
+from accelerate.utils import broadcast_object_list
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from houghnet.inference.threads import threaded_map
 from houghnet.models.errors import DataError
 from houghnet.models.files import write_atomically
-from houghnet.training.losses.dense import Losses
+from houghnet.training.engine.optimizers import make_optimizers
 from houghnet.training.recipe import Schedule
+from houghnet.training.tasks.task import Task
 
-Item = TypeVar("Item")
+REPORTS = 20
 SAVE_EVERY_SECONDS = 60
-GPU_LOADERS = 8
-TRUNK_RATE, BACKBONE_RATE = 0.02, 0.25
+CLOCK_EVERY_STEPS = 5
 
 
-class Stage(ABC, Generic[Item]):
-    """One network and what it learns from."""
-
-    network: nn.Module
-    leaves_out = False
-    """Whether a step may leave some of the network's parameters unused."""
-
-    @abstractmethod
-    def items(self, epoch: int) -> Sequence[Item]: ...
-
-    @abstractmethod
-    def count(self, item: Item) -> int:
-        """The labelled things in an item. Losses are divided by the batch's total."""
-
-    @abstractmethod
-    def load(self, items: Sequence[Item], seeds: Sequence[int]) -> tuple[Sequence[Tensor], Any]:
-        """The network's inputs and the targets. All chance must come from each item's seed."""
-
-    @abstractmethod
-    def losses(self, outputs: Any, targets: Any) -> Losses:
-        """Sums over the batch."""
-
-    def shape(self, item: Item) -> Hashable:
-        """Only items of one shape share a batch."""
-        return None
-
-
-def plan_epoch(
-    stage: Stage[Item], epoch: int, size: int, seed: int
-) -> list[list[tuple[Item, int]]]:
-    """Shuffled batches of (item, its seed)."""
-    rng = random.Random(f"{seed} {epoch}")
-    items = list(stage.items(epoch))
-    rng.shuffle(items)
-    groups = defaultdict(list)
-    for item in items:
-        groups[stage.shape(item)].append((item, rng.getrandbits(63)))
-    batches = [group[i : i + size] for group in groups.values() for i in range(0, len(group), size)]
-    rng.shuffle(batches)
-    return batches
-
-
-def rate(schedule: Schedule, epoch: int, progress: float) -> float:
+def rate_share(schedule: Schedule, epoch: float, progress: float) -> float:
     """In steps, or else a short warm-up, a plateau, then a straight line to zero."""
     if schedule.drops:
-        return schedule.learning_rate / 10 ** sum(epoch >= drop for drop in schedule.drops)
-    return schedule.learning_rate * min(progress / 0.03, 1, (1 - progress) / 0.6)
+        return 0.1 ** sum(epoch >= drop for drop in schedule.drops)
+    return min(progress / 0.03, 1, (1 - progress) / 0.6)
 
 
-def fit(
-    stage: Stage[Item],
-    schedule: Schedule,
-    accelerator: Accelerator,
-    *,
-    state_file: Path,
-    seed: int,
-    on_step: Callable[[int, int, dict[str, float]], None],
-    on_epoch: Callable[[int], None],
-) -> None:
-    """Train, from `state_file` if it exists, and leave the averaged weights in the network.
+class Loop:
+    """Trains a task, from `state_file` if that exists. With `seconds`, it takes as many steps as
+    fit in that time, whatever the schedule's epochs.
 
-    `on_step` gets the step, the total and the losses. During `on_epoch` the network holds the
-    averaged weights.
+    `AveragedModel` would make a GPU wait for the host at each step, and Accelerate's saved state is
+    not written atomically, so neither is used.
     """
-    network = stage.network.to(accelerator.device).to(memory_format=torch.channels_last)
-    averaged = deepcopy(network).eval()
-    optimizer = _optimizer(network, schedule)
-    step = 0
-    if state_file.exists():
-        state = torch.load(state_file, map_location=accelerator.device, weights_only=True)
-        network.load_state_dict(state["network"])
-        averaged.load_state_dict(state["averaged"])
-        optimizer.load_state_dict(state["optimizer"])
-        step = state["step"]
 
-    def save() -> None:
-        # Batch norms keep running means of their own, which the averaged weights take as they are.
-        averaged.load_state_dict(network.state_dict() | dict(averaged.named_parameters()))
-        parts: dict[str, Any] = {"network": network, "averaged": averaged, "optimizer": optimizer}
-        buffer = io.BytesIO()
-        torch.save(
-            {name: part.state_dict() for name, part in parts.items()} | {"step": step}, buffer
-        )
-        if accelerator.is_main_process:
-            write_atomically(state_file, buffer.getvalue())
+    def __init__(
+        self,
+        task: Task,
+        schedule: Schedule,
+        accelerator: Accelerator,
+        state_file: Path,
+        seconds: float | None = None,
+    ) -> None:
+        self.task = task.to(accelerator.device).to(memory_format=torch.channels_last)
+        self.schedule, self.accelerator, self.state_file = schedule, accelerator, state_file
+        self.learning = {k: v for k, v in task.named_parameters() if v.requires_grad}
+        self.averaged = [parameter.detach().clone() for parameter in self.learning.values()]
+        dtype = torch.bfloat16 if accelerator.mixed_precision == "bf16" else torch.float32
+        self.optimizers = make_optimizers(self.learning, task.rates, schedule, dtype)
+        self.seconds, self.spent = seconds, 0.0
+        self.step, self.steps = 0, schedule.epochs * task.steps_per_epoch
+        if seconds:
+            self.steps = max(self.steps, REPORTS * CLOCK_EVERY_STEPS)
+        if state_file.exists():
+            self._load()
 
-    def config(epoch: int) -> list[list[tuple[Item, int]]]:
-        return plan_epoch(stage, epoch, schedule.batch_size, seed)
+    def run(
+        self, on_step: Callable[[], None], on_report: Callable[[int, dict[str, float]], None]
+    ) -> None:
+        """Leaves the averaged weights in the task, as they also are during `on_report`.
 
-    lengths = [len(config(epoch)) for epoch in range(schedule.epochs)]
-    total, saved_at = sum(lengths), time.monotonic()
-    load = partial(_load, stage, accelerator)
-    loaders = 1 if accelerator.device.type == "cpu" else GPU_LOADERS
-    accelerator.ddp_handler = DistributedDataParallelKwargs(find_unused_parameters=stage.leaves_out)
-    parallel = accelerator.prepare_model(network.train())
-    for epoch in range(schedule.epochs):
-        first = sum(lengths[:epoch])
-        if step >= first + lengths[epoch]:
-            continue
-        for inputs, targets, weight in threaded_map(load, config(epoch)[step - first :], loaders):
-            if time.monotonic() - saved_at > SAVE_EVERY_SECONDS:
-                save()
+        That is given its number, up to REPORTS, and the mean losses since the last one.
+        """
+        handler = DistributedDataParallelKwargs(find_unused_parameters=self.task.leaves_out)
+        self.accelerator.ddp_handler = handler
+        parallel = self.accelerator.prepare_model(self.task.train())
+        batches, losses = self.task.batches(self.step), defaultdict(list)
+        reported, saved_at = REPORTS * self.step // self.steps, time.monotonic()
+        pace: list[float] = []
+        while self.step < self.steps:
+            began = time.monotonic()
+            self.task.progress = (self.step + 0.5) / self.steps
+            for name, loss in self._advance(parallel, next(batches)).items():
+                losses[name].append(loss.detach())
+            pace.append(time.monotonic() - began)
+            self.spent += pace[-1]
+            if self.seconds and self.step % CLOCK_EVERY_STEPS == 0:
+                self._fit_the_clock(self.seconds, pace)
+            on_step()
+            if (report := REPORTS * self.step // self.steps) > reported:
+                self._check_finite()
+                means = {name: torch.stack(seen).mean().item() for name, seen in losses.items()}
+                with self._averaged_weights():
+                    on_report(reported := report, means)
+                losses.clear()
+            # A short run is saved halfway too.
+            due = time.monotonic() - saved_at > SAVE_EVERY_SECONDS
+            if due or self.step in (self.steps // 2, self.steps):
+                self._save()
                 saved_at = time.monotonic()
+        self.accelerator.unwrap_model(parallel, keep_fp32_wrapper=False)
+        self._swap()
+        self.task.eval()
+
+    def _advance(self, parallel: nn.Module, batch: tuple[Any, ...]) -> dict[str, Tensor]:
+        losses: dict[str, Tensor] = parallel(*batch)
+        self.accelerator.backward(sum(losses.values()))
+        parameters = list(self.learning.values())
+        nn.utils.clip_grad_norm_(parameters, 10.0)
+        share = rate_share(self.schedule, self.step / self.task.steps_per_epoch, self.task.progress)
+        for optimizer in self.optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = group["scale"] * rate(schedule, epoch, (step + 0.5) / total)
-            losses = stage.losses(parallel(*inputs), targets)
-            accelerator.backward(weight * sum(losses.values()))
-            if not math.isfinite(nn.utils.clip_grad_norm_(network.parameters(), 5.0)):
-                raise DataError(f"the loss diverged at step {step}: lower learning_rate")
+                group["lr"] = group["peak"] * share
             optimizer.step()
             optimizer.zero_grad()
-            step += 1
-            average = get_ema_multi_avg_fn(1 - 1 / (1 + 0.05 * step))  # over the last twentieth
-            average(list(averaged.parameters()), list(network.parameters()), None)
-            on_step(step, total, {name: weight * loss.item() for name, loss in losses.items()})
-        _swap(network, averaged)
-        network.eval()
-        on_epoch(epoch)
-        network.train()
-        _swap(network, averaged)
-        save()
-    accelerator.unwrap_model(parallel, keep_fp32_wrapper=False)
-    network.load_state_dict(averaged.state_dict())
-    network.eval()
+        self.step += 1
+        average = get_ema_multi_avg_fn(1 - 1 / (1 + 0.05 * self.step))  # over the last twentieth
+        average(self.averaged, parameters, None)
+        return losses
 
+    def _fit_the_clock(self, seconds: float, pace: list[float]) -> None:
+        """The first steps are slow, so the pace is the later half's."""
+        recent = pace[len(pace) // 2 :]
+        left = math.floor((seconds - self.spent) * len(recent) / sum(recent))
+        self.steps = broadcast_object_list([self.step + max(left, 0)])[0]
 
-def _load(
-    stage: Stage[Item], accelerator: Accelerator, batch: list[tuple[Item, int]]
-) -> tuple[Sequence[Any], Any, float]:
-    """This process's share of a batch: inputs, targets, and the weight of its summed losses."""
-    share = batch[accelerator.process_index :: accelerator.num_processes]
-    # Processes average their gradients. One with no share must still take part, at no weight.
-    things = max(sum(stage.count(item) for item, _ in batch), len(batch))
-    weight = bool(share) * accelerator.num_processes / things
-    items, seeds = zip(*(share or batch[:1]), strict=True)
-    inputs, targets = send_to_device(stage.load(items, seeds), accelerator.device)
-    return inputs, targets, weight
+    def _check_finite(self) -> None:
+        if not nn.utils.get_total_norm(self.averaged).isfinite():
+            raise DataError(f"the loss diverged before step {self.step}: lower learning_rate")
 
+    @contextmanager
+    def _averaged_weights(self) -> Iterator[None]:
+        self._swap()
+        self.task.eval()
+        yield
+        self.task.train()
+        self._swap()
 
-@torch.no_grad()
-def _swap(a: nn.Module, b: nn.Module) -> None:
-    for ours, theirs in zip(a.parameters(), b.parameters(), strict=True):
-        kept = ours.clone()
-        ours.copy_(theirs)
-        theirs.copy_(kept)
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for parameter, averaged in zip(self.learning.values(), self.averaged, strict=True):
+            kept = parameter.clone()
+            parameter.copy_(averaged)
+            averaged.copy_(kept)
 
+    def changing(self) -> dict[str, Tensor]:
+        """All of the task's state but its frozen weights."""
+        frozen = dict(self.task.named_parameters(remove_duplicate=False)).keys() - self.learning
+        return {k: v for k, v in self.task.state_dict().items() if k not in frozen}
 
-def _optimizer(network: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
-    if schedule.optimiser == "muon":
-        return Muon(_groups(network, schedule), nesterov=True, normalize_spatial=False)
-    learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    group = {"params": learning, "scale": 1, "weight_decay": schedule.weight_decay}
-    return torch.optim.AdamW([group], betas=(schedule.momentum, 0.999))
+    def _save(self) -> None:
+        if not self.accelerator.is_main_process:
+            return
+        self._check_finite()
+        state = {
+            "task": self.changing(),
+            "averaged": self.averaged,
+            "optimizers": [optimizer.state_dict() for optimizer in self.optimizers],
+            "clock": (self.step, self.steps, self.spent),
+        }
+        torch.save(state, buffer := io.BytesIO())
+        write_atomically(self.state_file, buffer.getvalue())
 
-
-def _groups(network: nn.Module, schedule: Schedule) -> list[dict[str, Any]]:
-    """Muon for matrices, and its AdamW for the rest. `scale` multiplies the learning rate."""
-    inner, vectors, groups = [], [], []
-    for name, parameter in network.named_parameters():
-        if not parameter.requires_grad:
-            continue
-        if name.startswith("trunk."):
-            groups.append({"params": [parameter], "use_fallback": True, "scale": TRUNK_RATE})
-        elif "backbone.body." in name:
-            groups.append({"params": [parameter], "use_fallback": True, "scale": BACKBONE_RATE})
-        elif parameter.dim() < 2:
-            vectors.append(parameter)
-        elif len(parameter) >= 16:
-            inner.append(parameter)
-        else:  # Adam moves all of an output's weights at once, so a wide one needs small steps
-            scale = min(1, 64 / parameter[0].numel()) if len(parameter) > 1 else 1
-            groups.append({"params": [parameter], "use_fallback": True, "scale": scale})
-    return [
-        {"params": inner, "weight_decay": schedule.weight_decay, "scale": 1},
-        {"params": vectors, "use_fallback": True, "scale": 1},
-        *groups,
-    ]
+    def _load(self) -> None:
+        state = torch.load(self.state_file, map_location="cpu", weights_only=True)
+        self.task.load_state_dict(self.changing() | state["task"], strict=False)
+        self.averaged = [tensor.to(self.accelerator.device) for tensor in state["averaged"]]
+        for optimizer, stored in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(stored)
+        self.step, self.steps, self.spent = state["clock"]

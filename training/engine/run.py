@@ -11,7 +11,6 @@ from houghnet.training.data.dataset import Dataset
 from houghnet.training.recipe import Recipe
 
 LAST = "last"
-UNFUSED_CARD = "card-without-fusion.json"
 
 
 class Run:
@@ -19,7 +18,6 @@ class Run:
         self.folder = folder
         self.state = folder / "state"
         """Each stage's weights and optimiser, for resuming."""
-        self.cache = folder / "cache"
         self._identity = self.state / "identity.json"
         held = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".partial")
         if folder.is_file() or (not self._identity.exists() and any(held)):

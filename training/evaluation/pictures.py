@@ -88,7 +88,7 @@ def plot_curves(folder: Path, file: Path) -> None:
     figure = Figure((4.5 * len(stages), 3.5), layout="constrained")
     for axes, stage in zip(figure.subplots(1, len(stages), squeeze=False)[0], stages, strict=True):
         for name, curve in json.loads(stage.read_bytes()).items():
-            axes.plot([int(epoch) + 1 for epoch in curve], list(curve.values()), ".-", label=name)
+            axes.plot([float(epoch) for epoch in curve], list(curve.values()), ".-", label=name)
         axes.set(title=stage.stem, xlabel="epoch", ylim=(0, None))
         axes.legend(frameon=False)
     figure.savefig(file, dpi=120)

@@ -1,21 +1,17 @@
-"""The dense branch's losses. Each is a sum, which the loop divides by the batch's objects."""
+"""The losses of a head with one map, image by image. Each is a sum over the batch."""
 
 from collections.abc import Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.ops import generalized_box_iou_loss
 
-from houghnet.models.heads.extents import STRIDE, Extents
-from houghnet.models.ops.boxes import cell_centres, centres, sizes
+from houghnet.models.ops.boxes import cell_centres, centres, giou_loss, sizes
 from houghnet.training.losses.targets import (
     Objects,
     assign_aligned,
     assign_centres,
-    assign_middles,
     counted,
-    side_cells,
 )
 from houghnet.training.recipe import Objective
 
@@ -56,25 +52,12 @@ def dense_losses(
         else:
             target = assign_aligned(*truth, points, stride, own_logits, own_boxes)
             errors = quality_entropy(own_logits, target.presence)
-            box_errors = 2 * generalized_box_iou_loss(own_boxes[target.cells], target.boxes)
+            box_errors = 2 * giou_loss(own_boxes[target.cells], target.boxes)
         if objects.crowd.any():
             errors = errors * counted(target.presence, objects, points)
         presence.append(errors.sum())
         box.append((box_errors * target.weights).sum())
     return {"presence": torch.stack(presence).sum(), "box": torch.stack(box).sum()}
-
-
-def extent_losses(extents: Extents, points: Tensor, images: Sequence[Objects]) -> Losses:
-    """The coarse cells in the middle of an object attend to its sides, and regress its box."""
-    regression, attention = [], []
-    for own_boxes, own_attention, objects in zip(*extents, images, strict=True):
-        cells, boxes, weights = assign_middles(objects.boxes[~objects.crowd], points, 2 * STRIDE)
-        errors = (own_boxes[cells] - boxes).abs() / sizes(boxes).clamp(min=2 * STRIDE).repeat(1, 2)
-        regression.append(errors.sum(dim=-1).log1p() @ weights)
-        asked = own_attention[:, cells].log_softmax(dim=-1)
-        on_side = asked - 50 * ~side_cells(boxes, points, 2 * STRIDE)
-        attention.append(-on_side.logsumexp(dim=-1).mean(dim=0) @ weights)
-    return {"extent": 2 * torch.stack(regression).sum(), "sides": torch.stack(attention).sum()}
 
 
 def _size_and_offset(predicted: Tensor, truth: Tensor) -> Tensor:

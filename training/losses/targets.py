@@ -11,14 +11,15 @@ CELLS_AN_OBJECT = 6
 
 
 class Objects(NamedTuple):
-    """One image's labels, in input pixels."""
+    """One image's labels, in input pixels, or with one more axis a batch's."""
 
     boxes: Tensor
     """[M, 4]."""
     labels: Tensor
     """[M], indices into the model's categories."""
     crowd: Tensor
-    """[M], true for a region of many objects that is neither right nor wrong to detect."""
+    """[M], true for a region of many objects that is neither right nor wrong to detect.
+    A batch is padded with crowds that have no area."""
 
 
 class Assignment(NamedTuple):
@@ -86,35 +87,17 @@ def assign_aligned(
     return Assignment(presence, cells, boxes[owner], weights[owner, cells])
 
 
-def assign_middles(boxes: Tensor, points: Tensor, stride: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The cells [P] in the middle of objects, with their boxes [P, 4] and weights [P]."""
-    if not len(boxes):
-        return boxes[:, 0].long(), boxes, boxes[:, 0]
-    size = sizes(boxes).clamp(min=stride)
-    distance = ((points - centres(boxes)[:, None]) / size[:, None]).square().sum(dim=-1)
-    nearness = (-distance / (2 * 0.18**2)).exp()  # [M, cells]
-    nearness *= nearness > 0.1
-    claim, owner = (nearness / size.prod(dim=1, keepdim=True).sqrt()).max(dim=0)  # small ones first
-    cells = claim.nonzero()[:, 0]
-    owner, weights = owner[cells], nearness[owner[cells], cells]
-    totals = weights.new_zeros(len(boxes)).index_add_(0, owner, weights)
-    return cells, boxes[owner], weights / totals[owner].clamp(min=1)
-
-
-def side_cells(boxes: Tensor, points: Tensor, stride: int) -> Tensor:
-    """[4, P, cells], true for the cells that each side of each box passes through or beside."""
-    inward = (points.repeat(1, 2).T[:, None] - boxes.T[..., None]) / stride
-    inward[2:] *= -1
-    return (inward >= -0.5).all(dim=0) & (inward <= 1)
-
-
 def ignored_cells(objects: Objects, points: Tensor, classes: int) -> Tensor:
-    """[cells, classes], true inside a crowd of that class."""
-    boxes, labels = objects.boxes[objects.crowd, None], objects.labels[objects.crowd]
-    inside = ((points >= boxes[..., :2]) & (points <= boxes[..., 2:])).all(dim=-1)
-    return points.new_zeros(len(points), classes).index_add_(1, labels, inside.T.float()) > 0
+    """[..., cells, classes], true for the points [..., cells, 2] inside a crowd of that class."""
+    (x, y), (x1, y1, x2, y2) = (
+        points[..., None].unbind(-2),
+        objects.boxes[..., None, :, :].unbind(-1),
+    )
+    inside = (x > x1) & (y > y1) & (x < x2) & (y < y2) & objects.crowd[..., None, :]
+    members = objects.labels[..., None] == torch.arange(classes, device=points.device)
+    return inside.float() @ members.float() > 0
 
 
 def counted(truth: Tensor, objects: Objects, points: Tensor) -> Tensor:
     """Which of the targets [cells, classes] teach: a crowd's members are not background."""
-    return (truth > 0) | ~ignored_cells(objects, points, truth.shape[1])
+    return (truth > 0) | ~ignored_cells(objects, points, truth.shape[-1])

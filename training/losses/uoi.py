@@ -1,12 +1,14 @@
-"""The losses of Union-over-Intersections and of its classic baseline, for any detector."""
+"""The losses of Union-over-Intersections and of its classic baseline, for any detector.
+
+Each takes one image's rows, or a batch of them.
+"""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torchvision.ops import generalized_box_iou_loss
 
-from houghnet.models.ops.boxes import iou, sizes
+from houghnet.models.ops.boxes import giou_loss, iou, sizes
 from houghnet.models.spec.architectures import UoiConfig
 from houghnet.models.uoi import targets
 from houghnet.training.losses.dense import Losses
@@ -26,24 +28,27 @@ class MatchedTargets(NamedTuple):
     """Indices into the image's objects."""
 
     def rows(self, rows: Tensor) -> "MatchedTargets":
-        return MatchedTargets(*(field[rows] for field in self))
+        others = (field.take_along_dim(rows, -1) for field in self[1:])
+        return MatchedTargets(self.boxes.take_along_dim(rows[..., None], -2), *others)
 
 
 def match_targets(boxes: Tensor, objects: Objects) -> MatchedTargets:
-    if not len(objects.boxes):
-        nobody = torch.zeros(len(boxes), dtype=torch.long, device=boxes.device)
+    if not objects.labels.numel():
+        nobody = torch.zeros_like(boxes[..., 0], dtype=torch.long)
         return MatchedTargets(boxes.detach(), nobody, nobody.float(), nobody)
-    overlaps, numbers = (iou(boxes.detach()[:, None], objects.boxes) * ~objects.crowd).max(dim=1)
-    return MatchedTargets(objects.boxes[numbers], objects.labels[numbers], overlaps, numbers)
+    overlaps = iou(boxes.detach()[..., None, :], objects.boxes[..., None, :, :])
+    overlaps, numbers = (overlaps * ~objects.crowd[..., None, :]).max(dim=-1)
+    matched = objects.boxes.take_along_dim(numbers[..., None], -2)
+    return MatchedTargets(matched, objects.labels.take_along_dim(numbers, -1), overlaps, numbers)
 
 
 def box_errors(config: UoiConfig, boxes: Tensor, wanted: Tensor) -> Tensor:
-    """[N], for boxes [N, 4]."""
+    """[..., N], for boxes [..., N, 4]."""
     if config.loss == "l1":
-        return ((boxes - wanted).abs() / sizes(wanted).clamp(min=4).repeat(1, 2)).sum(dim=-1)
+        return ((boxes - wanted).abs() / sizes(wanted).clamp(min=4).tile(2)).sum(dim=-1)
     if config.loss == "alpha-iou":
         return 1 - iou(boxes, wanted) ** ALPHA
-    return 2 * generalized_box_iou_loss(boxes, wanted)
+    return 2 * giou_loss(boxes, wanted)
 
 
 def regression_loss(
@@ -53,21 +58,22 @@ def regression_loss(
     matched: MatchedTargets,
     positive: Tensor,
 ) -> Losses:
-    """Of one image's proposals [N, 4], of which only the `positive` ones regress."""
-    own = matched.rows(positive)
-    wanted = targets(config, proposals[positive].detach(), own.boxes)
-    return {"regression": _by_object(box_errors(config, regressed[positive], wanted), own)}
+    """Of proposals [..., N, 4], of which only the `positive` ones regress."""
+    errors = box_errors(config, regressed, targets(config, proposals.detach(), matched.boxes))
+    return {"regression": _by_object(errors, matched, positive)}
 
 
 def refinement_loss(
     config: UoiConfig, refined: Tensor, matched: MatchedTargets, positive: Tensor
 ) -> Losses:
-    """Of one image's groups, each of which refines towards its leader's owner."""
-    own = matched.rows(positive)
-    errors = box_errors(config, refined[positive], own.boxes)
-    return {"refinement": REFINEMENT_WEIGHT * _by_object(errors, own)}
+    """Of groups, each of which refines towards its leader's object."""
+    errors = box_errors(config, refined, matched.boxes)
+    return {"refinement": REFINEMENT_WEIGHT * _by_object(errors, matched, positive)}
 
 
-def _by_object(errors: Tensor, matched: MatchedTargets) -> Tensor:
+def _by_object(errors: Tensor, matched: MatchedTargets, positive: Tensor) -> Tensor:
     """Each object counts once, however many boxes it has."""
-    return (errors / torch.bincount(matched.numbers)[matched.numbers]).sum()
+    numbers = torch.where(positive, matched.numbers, -1)
+    order = numbers.sort().values.contiguous()
+    peers = torch.searchsorted(order, numbers, right=True) - torch.searchsorted(order, numbers)
+    return (errors * positive / peers).sum()

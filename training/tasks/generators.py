@@ -7,16 +7,18 @@ from itertools import pairwise
 import numpy as np
 import torch
 import torch.nn.functional as F
+from accelerate import Accelerator
 from torch import Tensor, nn
 from torch.func import functional_call
 
 from houghnet.inference.preprocess.geometry import resize
-from houghnet.inference.preprocess.images import Pixels, read
-from houghnet.models.errors import DataError, InputError
+from houghnet.inference.preprocess.images import Pixels
 from houghnet.models.families.generators import Generator, GeneratorNet, halving, to_signed
+from houghnet.training.augment.views import View, read_sample
 from houghnet.training.data.dataset import Sample
-from houghnet.training.engine.loop import Stage
 from houghnet.training.losses.dense import Losses
+from houghnet.training.recipe import Recipe
+from houghnet.training.tasks.views import Batch, ViewTask
 
 L1_WEIGHT, CYCLE_WEIGHT = 100, 10
 ENLARGEMENT = 286 / 256
@@ -34,7 +36,7 @@ class Discriminator(nn.Sequential):
         )
 
     def losses(self, real: Tensor, fake: Tensor) -> tuple[Tensor, Tensor]:
-        """The generator's loss, which leaves the critic alone, and the critic's, the reverse."""
+        """The generator's loss, which leaves this network alone, and its own, the reverse."""
         frozen = {name: parameter.detach() for name, parameter in self.named_parameters()}
         fooling = _mean((functional_call(self, frozen, fake).float() - 1).square())
         judged_real, judged_fake = self(torch.cat([real, fake.detach()])).float().chunk(2)
@@ -46,74 +48,67 @@ def _mean(errors: Tensor) -> Tensor:
     return errors.flatten(1).mean(dim=1).sum()
 
 
-class Pix2Pix(nn.Module):
-    def __init__(self, network: GeneratorNet) -> None:
-        super().__init__()
-        self.generator, self.discriminator = (
-            network.generator,
-            Discriminator(6, network.config.width),
-        )
-
-    def forward(self, labels: Tensor, photos: Tensor) -> Losses:
-        fakes = self.generator(labels)
-        pairs = (torch.cat([labels, own], dim=1) for own in (photos, fakes))
-        fooling, judging = self.discriminator.losses(*pairs)
-        distance = _mean(F.l1_loss(fakes, photos, reduction="none"))
-        return {"generator": fooling, "critic": judging, "L1": L1_WEIGHT * distance}
-
-
-class CycleGan(nn.Module):
-    def __init__(self, network: GeneratorNet) -> None:
-        super().__init__()
-        self.generators = nn.ModuleList([network.generator, Generator(network.config)])
-        self.to_photo, self.to_labels = (Discriminator(3, network.config.width) for _ in range(2))
-
-    def forward(self, labels: Tensor, photos: Tensor) -> Losses:
-        there, back = self.generators
-        fake_photos, fake_labels = there(labels), back(photos)
-        sides = (
-            self.to_photo.losses(photos, fake_photos),
-            self.to_labels.losses(labels, fake_labels),
-        )
-        fooling, judging = (a + b for a, b in zip(*sides, strict=True))
-        cycle = _mean((back(fake_photos) - labels).abs() + (there(fake_labels) - photos).abs())
-        return {"generator": fooling, "critic": judging, "cycle": CYCLE_WEIGHT * cycle}
-
-
 def halves(sample: Sample, size: int) -> tuple[Pixels, Pixels]:
     """The label map and the photo, each as a square of `size`."""
-    try:
-        pixels = read(sample.path, 2 * size).pixels
-    except InputError as error:
-        raise DataError(f"{sample.path}: {error}") from None
-    photo, labels = np.split(resize(pixels, 2 * size, size), 2, axis=1)
+    photo, labels = np.split(resize(read_sample(sample, 2 * size), 2 * size, size), 2, axis=1)
     return labels, photo
 
 
-class PairStage(Stage[Sample]):
+class GeneratorTask(ViewTask):
     """CycleGAN never sees a label map beside its own photo, except by chance."""
 
-    def __init__(self, network: GeneratorNet, samples: Sequence[Sample]) -> None:
-        self.paired, self.samples = network.config.method == "pix2pix", samples
-        self.network, self.size = (Pix2Pix if self.paired else CycleGan)(network), network.card.size
+    network: GeneratorNet
+    leaves_out = False
 
-    def items(self, epoch: int) -> Sequence[Sample]:
-        return self.samples
+    def __init__(
+        self,
+        network: GeneratorNet,
+        samples: Sequence[Sample],
+        recipe: Recipe,
+        accelerator: Accelerator,
+    ) -> None:
+        super().__init__(network, samples, recipe, accelerator)
+        config, self.paired = network.config, network.config.method == "pix2pix"
+        self.photo_discriminator = Discriminator(6 if self.paired else 3, config.width)
+        if not self.paired:
+            self.inverse, self.label_discriminator = (
+                Generator(config),
+                Discriminator(3, config.width),
+            )
 
-    def count(self, item: Sample) -> int:
-        return 1
+    def shape(self, view: View) -> None:
+        return None
 
-    def load(self, items: Sequence[Sample], seeds: Sequence[int]) -> tuple[list[Tensor], None]:
-        pairs = np.array([self._pair(*own) for own in zip(items, seeds, strict=True)])
-        return [to_signed(side) for side in torch.from_numpy(pairs).unbind(1)], None
+    def load(self, batch: Batch) -> tuple[Tensor, ...]:
+        pairs = np.array([self._pair(view.sample, seed) for view, seed in batch])
+        return tuple(to_signed(side) for side in torch.from_numpy(pairs).unbind(1))
 
-    def losses(self, outputs: Losses, targets: None) -> Losses:
-        return outputs
+    def losses(self, labels: Tensor, photos: Tensor) -> Losses:
+        return (self._pix2pix if self.paired else self._cyclegan)(labels, photos)
+
+    def _pix2pix(self, labels: Tensor, photos: Tensor) -> Losses:
+        fakes = self.network.generator(labels)
+        pairs = (torch.cat([labels, picture], dim=1) for picture in (photos, fakes))
+        fooling, judging = self.photo_discriminator.losses(*pairs)
+        distance = _mean(F.l1_loss(fakes, photos, reduction="none"))
+        return {"generator": fooling, "discriminator": judging, "L1": L1_WEIGHT * distance}
+
+    def _cyclegan(self, labels: Tensor, photos: Tensor) -> Losses:
+        there, back = self.network.generator, self.inverse
+        fake_photos, fake_labels = there(labels), back(photos)
+        sides = (
+            self.photo_discriminator.losses(photos, fake_photos),
+            self.label_discriminator.losses(labels, fake_labels),
+        )
+        fooling, judging = (a + b for a, b in zip(*sides, strict=True))
+        cycle = _mean((back(fake_photos) - labels).abs() + (there(fake_labels) - photos).abs())
+        return {"generator": fooling, "discriminator": judging, "cycle": CYCLE_WEIGHT * cycle}
 
     def _pair(self, sample: Sample, seed: int) -> list[Pixels]:
-        rng, large = random.Random(seed), round(self.size * ENLARGEMENT)
+        size = self.network.card.size
+        rng, large = random.Random(seed), round(size * ENLARGEMENT)
         labels, photo = halves(sample, large)
         photo = photo if self.paired else halves(rng.choice(self.samples), large)[1]
-        x, y = (rng.randint(0, large - self.size) for _ in range(2))
+        x, y = (rng.randint(0, large - size) for _ in range(2))
         step = rng.choice((1, -1))
-        return [own[y : y + self.size, x : x + self.size][:, ::step] for own in (labels, photo)]
+        return [side[y : y + size, x : x + size][:, ::step] for side in (labels, photo)]

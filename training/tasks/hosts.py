@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from scipy.optimize import linear_sum_assignment
-from torch import Tensor, nn
+from torch import Tensor
 from torchvision.ops import sigmoid_focal_loss
 
 from houghnet.models.families.uoi_hosts.common import Predictions
@@ -20,8 +20,7 @@ from houghnet.training.losses.uoi import (
     refinement_loss,
     regression_loss,
 )
-from houghnet.training.tasks.labels import Labels
-from houghnet.training.tasks.masks import mask_losses
+from houghnet.training.tasks.views import Labels, ViewTask, mask_losses
 
 POSITIVE = 0.5
 PARTS = 4
@@ -64,12 +63,10 @@ def by_matching(
     return matched, chosen & (matched.overlaps > 0.1)
 
 
-class HostLearner(nn.Module):
-    def __init__(self, network: HostNet) -> None:
-        super().__init__()
-        self.network, self.config = network, network.config
+class HostTask(ViewTask):
+    network: HostNet
 
-    def forward(self, images: Tensor, labels: Sequence[Labels]) -> Losses:
+    def losses(self, images: Tensor, labels: Sequence[Labels]) -> Losses:
         finest, stages = self.network.guess(
             images, torch.stack([own.gt_proposals for own in labels])
         )

@@ -11,35 +11,29 @@ from houghnet.models.heads.cuboids import BIN_CENTRES, BIN_REACH, bins_of, depth
 from houghnet.models.ops.boxes import around, cell_centres, cell_of, centres, sizes
 from houghnet.training.losses.dense import Losses, dense_losses, penalty_reduced_focal, summed
 from houghnet.training.losses.targets import assign_centres
-from houghnet.training.recipe import Objective
-from houghnet.training.tasks.labels import Labels
-from houghnet.training.tasks.masks import mask_losses
+from houghnet.training.tasks.views import Labels, ViewTask, mask_losses
 
 
-class PaperLearner(nn.Module):
-    def __init__(self, network: HoughNet, objective: Objective) -> None:
-        super().__init__()
-        self.backbone, self.heads = network.backbone, network.heads
-        self.focal = network.config.focal
-        self.objective: Objective = objective
+class HoughNetTask(ViewTask):
+    network: HoughNet
 
-    def forward(self, images: Tensor, labels: Sequence[Labels]) -> Losses:
-        stacks = zip(self.heads, self.backbone(images), strict=True)
+    def losses(self, images: Tensor, labels: Sequence[Labels]) -> Losses:
+        stacks = zip(self.network.heads, self.network.backbone(images), strict=True)
         losses = summed(self._stack(heads, features, labels) for heads, features in stacks)
-        return {name: loss / len(self.heads) for name, loss in losses.items()}
+        return {name: loss / len(self.network.heads) for name, loss in losses.items()}
 
     def _stack(self, heads: nn.Module, features: Tensor, labels: Sequence[Labels]) -> Losses:
         assert isinstance(heads, Heads)
         logits = heads.presence.logits(heads.presence(features).votes)
         objects = [own.objects for own in labels]
-        losses = dense_losses(logits, heads.boxes(features), objects, STRIDE, self.objective)
+        losses = dense_losses(logits, heads.boxes(features), objects, STRIDE, self.recipe.objective)
         if masks := [mask for own in labels for mask in own.masks]:
             boxes = [own.masked for own in labels]
             losses |= mask_losses(heads.masks(features, boxes, _cells(boxes, features)), masks)
         if any(len(own.posed) for own in labels):
             losses |= _pose_losses(heads, features, labels)
         if any(len(own.boxes_with_3d) for own in labels):
-            losses |= _cuboid_losses(heads, features, labels, self.focal)
+            losses |= _cuboid_losses(heads, features, labels, self.network.config.focal)
         return losses
 
 

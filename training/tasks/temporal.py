@@ -1,81 +1,61 @@
-"""The temporal head learns what another frame adds to the finished dense branch's votes."""
+"""The temporal head learns what another frame adds to the finished dense head's votes."""
 
-import random
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
-
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from houghnet.models.backbones.trunk import LEVELS
-from houghnet.models.families.detr import DetrNet
-from houghnet.models.heads.dense import DenseMaps
-from houghnet.models.heads.extents import STRIDE
-from houghnet.training.augment.views import View, jolt
-from houghnet.training.engine.loop import Stage
-from houghnet.training.losses.dense import Losses, dense_losses
-from houghnet.training.losses.targets import Objects
-from houghnet.training.tasks.base import Source, frozen_dense
-from houghnet.training.tasks.boxes import objects_in
+from houghnet.models.ops.boxes import around, centres, sizes
+from houghnet.training.augment.bank import ImageBank
+from houghnet.training.augment.mosaics import Draws, Layout, Mosaic, compose
+from houghnet.training.losses.aligned import aligned_losses
+from houghnet.training.losses.dense import Losses
+from houghnet.training.tasks.mosaic import MosaicTask
 
 NEARBY = 4
-Pair = tuple[View, View]
-"""Reference, auxiliary."""
 
 
-def make_pairs(views: Sequence[View], count: int, seed: int) -> list[Pair]:
-    """Pair a video's frame with one nearby, and a still with itself after the camera has moved.
+class TemporalTask(MosaicTask):
+    """A video's frame is paired with one nearby, and a still with itself after the camera has
+    moved. Either frame is often blurred or partly hidden."""
 
-    The second frame is often blurred or partly hidden. Each pair is used both ways round.
-    """
-    rng, pairs = random.Random(seed), []
-    for index in rng.sample(range(len(views)), min(count, len(views))):
-        view = views[index]
-        if view.sample.clip is None:
-            speed = rng.random()
-            other = jolt(view, rng, zoom=0.04 * speed, shift=0.025 * speed)
-        else:
-            around = views[max(index - NEARBY, 0) : index + NEARBY + 1]
-            frames = [v.sample for v in around if v.sample.clip == view.sample.clip]
-            other = replace(view, sample=rng.choice(frames))
-        if rng.random() < 0.7:
-            other = replace(other, damage=rng.getrandbits(32))
-        pairs += [(view, other), (other, view)]
-    return pairs
+    def compose(self, bank: ImageBank, draws: Draws, layout: Layout) -> tuple[Mosaic, Tensor]:
+        step = draws.uniform(1, low=-NEARBY, high=NEARBY).round().long()
+        rows = (layout.rows + step).clamp(0, len(bank.clips) - 1)
+        rows = torch.where(bank.clips[rows] == bank.clips[layout.rows], rows, layout.rows)
+        speed, middle = draws.uniform(1, 1), layout.side / 2
+        zoom = 1 + speed * draws.uniform(1, 1, low=-0.04, high=0.04)
+        shift = speed * draws.uniform(1, 2, low=-0.05, high=0.05) * middle
+        offset = (layout.offset - middle) * zoom + middle + shift
+        reference = compose(bank, layout)
+        other = compose(bank, layout._replace(rows=rows, gain=layout.gain * zoom, offset=offset))
+        which = draws.uniform(1, 1, 1)
+        images = torch.where(which < 0.35, _damaged(reference, draws), reference.images)
+        auxiliary = torch.where(which > 0.65, _damaged(other, draws), other.images)
+        return reference._replace(images=images), auxiliary
+
+    def forward(self, bank: ImageBank, draws: Draws, mosaic: Mosaic, auxiliary: Tensor) -> Losses:
+        network = self.network
+        assert network.temporal is not None
+        maps, other = (network.dense_maps(images)[1] for images in (mosaic.images, auxiliary))
+        _, votes = network.temporal(maps.hidden, [level[:, None] for level in other.hidden])
+        with self.float32():
+            maps = maps._replace(votes=maps.votes + votes)
+            return {"presence": aligned_losses(network.dense, maps, mosaic.objects)["presence"]}
 
 
-class Targets(NamedTuple):
-    logits: Tensor
-    boxes: Tensor
-    objects: list[Objects]
+def _damaged(mosaic: Mosaic, draws: Draws) -> Tensor:
+    """What spoils one frame of a video: lost focus, a shaken camera, or something in the way."""
+    planes, boxes = mosaic.images.movedim(-1, 1), mosaic.objects.boxes
+    pixels = torch.arange(planes.shape[-1], device=planes.device)
+    kind, sigma = draws.uniform(1, 1, 1), draws.uniform(1, 1, 1, low=1.5, high=8)
+    blur = F.softmax(-((pixels[:, None] - pixels) / sigma).square() / 2, dim=-1)
+    streaked = planes @ blur.mT
 
-
-class TemporalStage(Stage[Pair]):
-    def __init__(self, whole: DetrNet, pairs: Sequence[Pair], source: Source) -> None:
-        assert whole.temporal is not None
-        self.network, self.whole, self.pairs, self.source = whole.temporal, whole, pairs, source
-
-    def items(self, epoch: int) -> Sequence[Pair]:
-        return self.pairs
-
-    def count(self, item: Pair) -> int:
-        return len(item[0].instances)
-
-    def shape(self, item: Pair) -> Hashable:
-        return item[0].fit.canvas
-
-    def load(self, items: Sequence[Pair], seeds: Sequence[int]) -> tuple[list[Tensor], Targets]:
-        references, auxiliaries = zip(*items, strict=True)
-        maps, other = self._dense(references), self._dense(auxiliaries)
-        objects = [objects_in(view, self.whole.card.categories) for view in references]
-        logits = self.whole.dense.logits(maps.votes).detach()
-        return [maps.hidden, other.hidden[:, None]], Targets(logits, maps.boxes, objects)
-
-    def losses(self, outputs: tuple[Tensor, Tensor], targets: Targets) -> Losses:
-        logits = targets.logits + outputs[1]
-        losses = dense_losses(logits, targets.boxes, targets.objects, STRIDE, "aligned")
-        return {"presence": losses["presence"]}
-
-    def _dense(self, views: Sequence[View]) -> DenseMaps:
-        features = self.source(views)
-        return frozen_dense(self.whole, [features[level] for level in LEVELS])
+    extent = sizes(boxes) * draws.uniform(boxes.shape[1], 2, low=0.4)
+    slack = (sizes(boxes) - extent) * draws.uniform(boxes.shape[1], 2, low=-0.5, high=0.5)
+    patches = around(centres(boxes) + slack, extent * (draws.uniform(boxes.shape[1], 1) < 0.6))
+    x, y = ((pixels > patches[..., i, None]) & (pixels < patches[..., i + 2, None]) for i in (0, 1))
+    covered = (y.float().mT @ x.float())[:, None] > 0
+    hidden = torch.where(covered, draws.uniform(3, 1, 1, high=255), planes)
+    blurred = torch.where(kind < 0.35, blur @ streaked, streaked)
+    return torch.where(kind < 0.55, blurred, hidden).movedim(1, -1)

@@ -1,14 +1,13 @@
-"""Fit an arbiter on images that none of the networks before it was trained on."""
+"""Fit a rescorer on images that none of the networks before it was trained on."""
 
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.ops import generalized_box_iou_loss
 
 from houghnet.models.heads.rescorer import Candidates, Rescorer
-from houghnet.models.ops.boxes import iou
+from houghnet.models.ops.boxes import giou_loss, iou
 from houghnet.models.ops.decoding import SUPPRESSED, Detections
 from houghnet.training.losses.targets import Objects
 
@@ -16,7 +15,7 @@ OVERLAPS = torch.linspace(0.5, 0.95, 10)
 ROUNDS, STEPS = 4, 60
 
 
-def fit_rescorer(arbiter: Rescorer, images: Sequence[tuple[Candidates, Objects]]) -> None:
+def fit_rescorer(rescorer: Rescorer, images: Sequence[tuple[Candidates, Objects]]) -> None:
     """A score learns the share of COCO's ten overlaps at which its row would count as right.
 
     Which of two duplicates is right depends on the scores, so matching and fitting alternate.
@@ -24,10 +23,10 @@ def fit_rescorer(arbiter: Rescorer, images: Sequence[tuple[Candidates, Objects]]
     own = [candidates for candidates, _ in images]
     detections = Detections(*map(torch.cat, zip(*(c.detections for c in own), strict=True)))
     every = Candidates(
-        detections, torch.cat([c.other_boxes for c in own]), torch.cat([c.cues for c in own])
+        detections, torch.cat([c.other_boxes for c in own]), torch.cat([c.features for c in own])
     )
     live = detections.priors > SUPPRESSED / 2
-    optimizer = torch.optim.AdamW(arbiter.parameters(), lr=0.02, weight_decay=0.02)
+    optimizer = torch.optim.AdamW(rescorer.parameters(), lr=0.02, weight_decay=0.02)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.02, ROUNDS * STEPS)
     current = detections
     for _ in range(ROUNDS):
@@ -38,16 +37,16 @@ def fit_rescorer(arbiter: Rescorer, images: Sequence[tuple[Candidates, Objects]]
         quality, counted, boxes, near = (torch.stack(part) for part in zip(*matched, strict=True))
         counted, weight = counted & live, (near * live * (quality + 0.1))[near]
         for _ in range(STEPS):
-            current = arbiter(every)
+            current = rescorer(every)
             scores = F.binary_cross_entropy_with_logits(
                 current.logits[counted], quality[counted], reduction="sum"
             )
-            places = generalized_box_iou_loss(current.boxes[near], boxes[near]) @ weight
+            places = giou_loss(current.boxes[near], boxes[near]) @ weight
             optimizer.zero_grad()
             ((scores + places) / len(images)).backward()
             optimizer.step()
             schedule.step()
-    arbiter.rescale(*_platt(current.logits[counted].detach(), (quality[counted] > 0).float()))
+    rescorer.rescale(*_platt(current.logits[counted].detach(), (quality[counted] > 0).float()))
 
 
 def _platt(logits: Tensor, right: Tensor) -> tuple[float, float]:
