@@ -111,7 +111,7 @@ def _score(detector: "Detector", data: "Dataset", out: Path | None, **options: A
     if out:
         from houghnet.training.evaluation.report import write_report
 
-        write_report(evaluation, out)
+        write_report(evaluation, detector, out)
     for warning in evaluation.warnings:
         bars.console.print(f"warning: {warning}", style="yellow")
     return evaluation

@@ -18,6 +18,8 @@ COLUMNS = {
     "ap": "AP",
     "ap50": "AP50",
     "ap75": "AP75",
+    "precision": "P",
+    "recall": "R",
     "lrp": "LRP",
     "lrp_localisation": "loose",
     "lrp_false_positives": "false",
@@ -30,13 +32,13 @@ def evaluate(
     data: Data,
     model: Model = DEFAULT_MODEL,
     json: Annotated[bool, Option("--json", help="Print JSON, not tables.")] = False,
-    out: Annotated[Path | None, Option(help="Also save plots and the worst images here.")] = None,
+    out: Annotated[Path | None, Option(help="Also save the report here.")] = None,
     size: Size = None,
     augment: Augment = "none",
     device: DeviceOption = "auto",
     precision: PrecisionOption = None,
 ) -> None:
-    """COCO AP and LRP, for each task and class."""
+    """COCO AP, precision, recall and LRP, for each task and class."""
     evaluation = workflows.evaluate(
         data, model, out, size=size, augment=augment, device=device, precision=precision
     )

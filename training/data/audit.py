@@ -1,13 +1,16 @@
 """What a reader found wrong. It reads on, so that one run lists every bad row."""
 
 import math
+import string
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
-from pydantic import ValidationError
+from pydantic import AfterValidator, ValidationError
 
 from houghnet.inference.preprocess.images import upright_size
 from houghnet.models.errors import DataError, InputError
@@ -79,6 +82,16 @@ class Audit:
         sample.instances.append(
             Instance(category_id, (x1, y1, x2, y2), area, crowd, segmentation, joints, cuboid)
         )
+
+
+def class_name(text: str) -> str:
+    """Without the padding that typing and exports leave, as classes match by name."""
+    if not (name := text.strip(string.whitespace + "\xa0\u200b\ufeff\0")):
+        raise ValueError("a class has an empty name")
+    return unicodedata.normalize("NFC", name)
+
+
+ClassName = Annotated[str, AfterValidator(class_name)]
 
 
 def open_sample(

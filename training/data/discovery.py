@@ -110,7 +110,11 @@ def _in_folder(root: Path) -> Labels:
     for kind in order:
         if files[kind]:
             return Labels(kind, root, files[kind])
-    raise DataError(f"{root} holds no labelled images in {READABLE}")
+    unknown = [file.relative_to(root) for file in files[None] if file.suffix.lower() != ".txt"]
+    hint = f". {unknown[0]} is damaged or in another format" if unknown else ""
+    if not unknown and any(file.parent.name.casefold() == "labels" for file in files[None]):
+        hint = ". YOLO's label files need a data.yaml or a classes.txt that names the classes"
+    raise DataError(f"{root} holds no labelled images in {READABLE}{hint}")
 
 
 def only(files: list[Path], root: Path) -> Path:

@@ -1,7 +1,7 @@
 """`houghnet eval`: a data set through the same `Detector` that serves."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from houghnet.inference import Detector
@@ -14,7 +14,7 @@ from houghnet.models.spec.card import TRAINING_IMAGES, Card
 from houghnet.models.spec.names import Task
 from houghnet.training.data.dataset import Dataset, Sample
 from houghnet.training.data.fingerprints import fingerprint, read_table, twins
-from houghnet.training.evaluation.metrics import Figures, Scores, score
+from houghnet.training.evaluation.metrics import Figures, Scores, rates_at, score
 from houghnet.training.evaluation.metrics3d import mean_over, score3d
 
 SEEN = {
@@ -32,13 +32,26 @@ class Evaluation:
     warnings: list[str]
     in_3d: dict[str, Figures] | None = None
     """KITTI's figures, by class."""
+    options: Options = field(default_factory=Options)
+    model_labels: dict[int, str] = field(default_factory=dict)
+    """What the model calls each of the data's classes that it has."""
 
     def summary(self) -> dict[str, Any]:
-        return {task: own | {"classes": classes} for task, (own, classes) in self.figures().items()}
+        return {task: overall | {"classes": by} for task, (overall, by) in self.figures().items()}
 
     def figures(self) -> dict[Task, tuple[Figures, dict[str, Figures]]]:
-        """Each task's, overall and by class."""
-        figures = {task: (own.overall, own.classes) for task, own in self.scores.items()}
+        """Each task's, overall and by class. Precision, recall and F1 are at `threshold`."""
+        names = {category.id: category.name for category in self.data.categories}
+        figures = {}
+        for task, scores in self.scores.items():
+            classes = {
+                names[category]: scores.classes[names[category]]
+                | rates_at([matches], self.threshold)
+                for category, matches in scores.matches.items()
+                if matches.objects
+            }
+            pooled = rates_at(scores.matches.values(), self.threshold)
+            figures[task] = scores.overall | pooled | {"threshold": self.threshold}, classes
         if self.in_3d:
             figures["boxes3d"] = mean_over(self.in_3d), self.in_3d
         return figures
@@ -68,8 +81,8 @@ def evaluate(
     tasks = [task for task in tasks if wanted[task]]
 
     def detect(sample: Sample) -> tuple[list[Detection], str]:
-        own = tuple(task for task in tasks if sample.id in wanted[task])
-        fixed = {"tasks": own, "threshold": 0, "camera": sample.camera, "explain": False}
+        labelled = tuple(task for task in tasks if sample.id in wanted[task])
+        fixed = {"tasks": labelled, "threshold": 0, "camera": sample.camera, "explain": False}
         try:
             result = detector.detect(sample.path, (), options.model_copy(update=fixed), Trace())
         except InputError as error:
@@ -79,7 +92,7 @@ def evaluate(
         return renumbered, fingerprint(result.photo.pixels)
 
     outcomes = list(track(threaded_map(detect, data.samples, detector.runtime.capacity + 1)))
-    found = {sample.id: own for sample, (own, _) in zip(data.samples, outcomes, strict=True)}
+    found = {sample.id: rows for sample, (rows, _) in zip(data.samples, outcomes, strict=True)}
     table = read_table(detector.bundle.folder / TRAINING_IMAGES)
     for split, consequence in SEEN.items():
         seen = twins([mark for _, mark in outcomes], [row[0] for row in table if row[1] == split])
@@ -87,7 +100,8 @@ def evaluate(
             warnings.append(f"{len(seen)} of the {len(found)} images {consequence}")
     scores: dict[Task, Scores] = {t: score(data, found, t) for t in tasks if t != "boxes3d"}
     in_3d = score3d(data, found) if "boxes3d" in tasks else None
-    return Evaluation(data, found, scores, card.threshold, warnings, in_3d)
+    labels = {ids[c.id]: c.name for c in card.categories if c.id in ids}
+    return Evaluation(data, found, scores, card.threshold, warnings, in_3d, options, labels)
 
 
 def _shared_classes(card: Card, data: Dataset) -> tuple[dict[int, int], list[str]]:

@@ -22,10 +22,10 @@ class Difficulty(NamedTuple):
     truncation: float
 
     def counts(self, instance: Instance) -> bool:
-        own = instance.cuboid
-        if own is None or instance.box[3] - instance.box[1] < self.height:
+        cuboid = instance.cuboid
+        if cuboid is None or instance.box[3] - instance.box[1] < self.height:
             return False
-        return own.occlusion <= self.occlusion and own.truncation <= self.truncation
+        return cuboid.occlusion <= self.occlusion and cuboid.truncation <= self.truncation
 
 
 DIFFICULTIES = {
@@ -51,7 +51,9 @@ def score3d(data: Dataset, found: Mapping[int, Sequence[Detection]]) -> dict[str
 
 
 def mean_over(classes: dict[str, Figures]) -> Figures:
-    columns = {key: [own[key] for own in classes.values()] for key in next(iter(classes.values()))}
+    columns = {
+        key: [figures[key] for figures in classes.values()] for key in next(iter(classes.values()))
+    }
     measured = {key: [v for v in column if v is not None] for key, column in columns.items()}
     return {key: float(np.mean(column)) if column else None for key, column in measured.items()}
 
@@ -61,8 +63,10 @@ def _in_image(detection: Detection, instance: Instance) -> float:
 
 
 def _from_above(detection: Detection, instance: Instance) -> float:
-    def footprint(own: Box3d | Cuboid) -> np.ndarray:
-        return corners(own.location, own.dimensions, own.yaw)[[0, 1, 5, 4], ::2].astype(np.float32)
+    def footprint(cuboid: Box3d | Cuboid) -> np.ndarray:
+        return corners(cuboid.location, cuboid.dimensions, cuboid.yaw)[[0, 1, 5, 4], ::2].astype(
+            np.float32
+        )
 
     if not (detection.box3d and instance.cuboid):
         return 0
@@ -82,8 +86,8 @@ def _curves(
     """The average precision, and the same with each hit weighed by its orientation."""
     rows, objects = [], 0
     for sample in samples:
-        own = [instance for instance in sample.instances if instance.category_id == category]
-        free = [instance for instance in own if not instance.crowd]
+        of_class = [instance for instance in sample.instances if instance.category_id == category]
+        free = [instance for instance in of_class if not instance.crowd]
         objects += sum(map(level.counts, free))
         for detection in sorted(found[sample.id], key=lambda detection: -detection.score):
             if detection.class_id != category:
@@ -94,7 +98,7 @@ def _curves(
                 if level.counts(hit) and hit.cuboid and detection.box3d:
                     turn = detection.box3d.alpha - hit.cuboid.alpha
                     rows.append((detection.score, 1, (1 + math.cos(turn)) / 2))
-            elif not _excused(detection, own, level):
+            elif not _excused(detection, of_class, level):
                 rows.append((detection.score, 0, 0))
     if not objects:
         return None, None

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError, field_valid
 from houghnet.models.errors import DataError
 from houghnet.models.spec.card import Category, Skeleton
 from houghnet.models.spec.record import describe
-from houghnet.training.data.audit import Audit, open_sample, skeleton_of
+from houghnet.training.data.audit import Audit, ClassName, open_sample, skeleton_of
 from houghnet.training.data.dataset import Dataset, Sample, Segmentation
 from houghnet.training.data.layout import locate_all, read_json
 from houghnet.training.data.shapes import Box, enclose, rle_box, turned_box
@@ -21,7 +21,7 @@ PLACEHOLDERS = ("_background_", "__background__", "__ignore__")
 
 class _Category(BaseModel, coerce_numbers_to_str=True):
     id: int
-    name: str
+    name: ClassName
     supercategory: Any = None
     keypoints: list[str] | None = None
     skeleton: list[tuple[int, int]] | None = None

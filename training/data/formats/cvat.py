@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from houghnet.models.errors import DataError
-from houghnet.training.data.audit import Audit
+from houghnet.training.data.audit import Audit, class_name
 from houghnet.training.data.formats.records import Record, Shape, parse_xml
 from houghnet.training.data.layout import locate_all, split_of
 from houghnet.training.data.shapes import ellipse, encode_patch, turned_box
@@ -41,8 +41,7 @@ def read_cvat(file: Path, audit: Audit) -> list[Record]:
 
 
 def _shape(element: Element, place: str, size: tuple[int, int]) -> Shape | None:
-    if not (label := element.get("label")):
-        raise ValueError("label is missing")
+    label = class_name(element.get("label", ""))
     group, degrees = int(element.get("group_id", 0)) or None, float(element.get("rotation", 0))
     match element.tag:
         case "box":

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import AliasChoices, BaseModel, Field, FiniteFloat
 
 from houghnet.inference.preprocess.images import SUFFIXES
-from houghnet.training.data.audit import Audit
+from houghnet.training.data.audit import Audit, ClassName
 from houghnet.training.data.formats.records import Record, Shape
 from houghnet.training.data.layout import locate_all, read_json
 from houghnet.training.data.shapes import ellipse, encode_patch, turned_box
@@ -17,7 +17,7 @@ LABELS = AliasChoices("rectanglelabels", "polygonlabels", "ellipselabels", "brus
 
 
 class _Value(BaseModel):
-    labels: list[str] = Field([], validation_alias=LABELS)
+    labels: list[ClassName] = Field([], validation_alias=LABELS)
     x: FiniteFloat = 0
     y: FiniteFloat = 0
     width: FiniteFloat = 0

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Base64Bytes, BaseModel, Field, FiniteFloat
 
 from houghnet.inference.preprocess.images import decode, find_files
-from houghnet.training.data.audit import Audit
+from houghnet.training.data.audit import Audit, ClassName
 from houghnet.training.data.formats.records import Record, Shape, note_unlabelled
 from houghnet.training.data.layout import locate, read_json, split_of
 from houghnet.training.data.shapes import ellipse, enclose, encode_patch
@@ -16,7 +16,7 @@ NOT_CLASSES = ("__ignore__", "_background_")
 
 
 class _Shape(BaseModel, coerce_numbers_to_str=True):
-    label: str = Field(min_length=1)
+    label: ClassName
     points: list[tuple[FiniteFloat, FiniteFloat]] = Field(min_length=1)
     shape_type: str | None = None
     group_id: int | None = None

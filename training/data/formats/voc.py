@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from houghnet.inference.preprocess.images import find_files
-from houghnet.training.data.audit import Audit
+from houghnet.training.data.audit import Audit, class_name
 from houghnet.training.data.formats.records import Record, Shape, note_unlabelled, parse_xml
 from houghnet.training.data.layout import (
     IMAGE_FOLDERS,
@@ -89,8 +89,7 @@ def _listed_splits(root: Path) -> dict[Path, Split]:
 
 
 def _shape(element: Element, place: str) -> Shape:
-    if not (label := (element.findtext("name") or "").strip()):
-        raise ValueError("<name> is missing")
+    label = class_name(element.findtext("name") or "")
     box = [_number(element, f"bndbox/{side}") for side in SIDES]
     degrees = _number(element, "attributes/attribute[name='rotation']/value", "0")  # CVAT's
     outline = [float(each.text or "") for each in element.iterfind("polygon/*") if not len(each)]

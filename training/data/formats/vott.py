@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from houghnet.models.errors import DataError
 from houghnet.models.spec.record import describe
-from houghnet.training.data.audit import Audit
+from houghnet.training.data.audit import Audit, ClassName
 from houghnet.training.data.formats.records import Record, Shape
 from houghnet.training.data.layout import locate_all, read_json
 from houghnet.training.data.shapes import enclose
@@ -19,7 +19,7 @@ class _Point(BaseModel):
 
 class _Region(BaseModel):
     type: str
-    tags: list[str]
+    tags: list[ClassName]
     points: list[_Point] = Field(min_length=1)
 
 

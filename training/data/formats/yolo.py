@@ -10,7 +10,7 @@ from houghnet.inference.preprocess.images import find_files
 from houghnet.models.errors import DataError
 from houghnet.models.spec.card import Skeleton
 from houghnet.models.spec.record import describe
-from houghnet.training.data.audit import Audit, skeleton_of
+from houghnet.training.data.audit import Audit, ClassName, skeleton_of
 from houghnet.training.data.dataset import Dataset
 from houghnet.training.data.formats.yolo_rows import Schema, read_rows
 from houghnet.training.data.layout import (
@@ -33,7 +33,7 @@ class _Settings(BaseModel, coerce_numbers_to_str=True):
     path: str = ""
     train: list[str] = []
     val: list[str] = []
-    names: list[str] | dict[int, str] = []
+    names: list[ClassName] | dict[int, ClassName] = []
     nc: int = Field(0, ge=0, le=100_000)
     kpt_shape: tuple[int, Literal["2", "3"]] | None = None
     kpt_names: dict[int | str, list[str]] = {}
@@ -69,7 +69,9 @@ def read_yolo(path: Path, split: Literal["train", "val"], audit: Audit) -> Datas
 
 def read_darknet(names_file: Path, root: Path, audit: Audit) -> tuple[Dataset, Dataset | None]:
     """Lists such as `valid.txt` give the splits, or else the folders' names do."""
-    schema = Schema(dict(enumerate(read_lines(names_file))))
+    if not (names := read_lines(names_file)):
+        raise DataError(f"{names_file} names no class")
+    schema = Schema(dict(enumerate(names)))
     folders = subfolders(root)
     stores = [f for f in folders if f.name.casefold() in IMAGE_FOLDERS or split_of(f.name)]
     stores += [f for f in folders if f.name.startswith("obj_") and f not in stores]
@@ -89,7 +91,7 @@ def _load(path: Path) -> dict[str, Any]:
     """The file's settings, with every split's entries gathered under `train` and `val`."""
     try:
         # The base loader keeps class names such as "no" and "007" as they are written.
-        raw = yaml.load(read_text(path), yaml.BaseLoader)
+        raw = yaml.load(read_text(path).replace("\xa0", " ").expandtabs(2), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise DataError(f"{path} is not YAML: {error}") from None
     if not isinstance(raw, dict):
