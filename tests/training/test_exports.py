@@ -154,6 +154,7 @@ SPLIT = {
         labels="{}/LABELS/{}.txt",
     ),
     "validation inside training": ultralytics("train: [train/images, valid]\nval: valid/images"),
+    "yaml from a web page": ultralytics("train:\n\t- train/images\nval:\xa0valid/images"),
     "track ids": ultralytics(PLAIN, lambda stem: yolo(stem, " 17")),
     "confidences": ultralytics(PLAIN, lambda stem: yolo(stem, " 0.9")),
     "both": ultralytics(PLAIN, lambda stem: yolo(stem, f" 0.9 {len(stem) + 1}")),
@@ -356,6 +357,10 @@ def test_cvat_mot_keeps_its_classes(tmp_path):
         ({"classes.txt": "é".encode("cp1252"), "c.txt": ""}, "classes.txt is not UTF-8"),
         ({"annotations.xml": "<annotations><track/></annotations>"}, "CVAT for images"),
         ({"c.xml": voc("c"), "d.xml": ""}, "d.xml: it is not XML"),
+        ({"c.json": labelme("c"), "d.json": "", "d.jpg": PICTURE}, "d.json is not JSON"),
+        ({"train/x.json": '{"images": [', "valid/x.json": coco(VAL)}, "train/x.json is not JSON"),
+        ({"c.json": labelme("c", [{"label": " ", "points": [[1, 1]]}])}, "an empty name"),
+        ({"labels/c.txt": ""}, "need a data.yaml or a classes.txt"),
         ({}, "holds no labelled images"),
     ],
 )

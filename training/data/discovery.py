@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from houghnet.inference.preprocess.images import find_files
+from houghnet.inference.preprocess import images
 from houghnet.models.errors import DataError
 from houghnet.training.data.formats.kitti import kitti_root
 from houghnet.training.data.formats.mot import sequences
@@ -18,6 +18,17 @@ Format = Literal[
 ]
 WHOLE_SET: tuple[Format, ...] = ("yolo", "coco", "cvat", "label_studio", "vott")
 """The formats in which one file describes many images."""
+PRECEDENCE: tuple[Format, ...] = (
+    "voc",
+    "cvat",
+    "labelme",
+    "coco",
+    "label_studio",
+    "vott",
+    "yolo",
+    "darknet",
+)
+"""In a folder with several formats, after a YAML at its top and a COCO file for training."""
 SUFFIXES = {".json", ".xml", ".yaml", ".yml", ".txt", ".names", ".labels", ".data"}
 READABLE = (
     "COCO, YOLO, VOC, KITTI, MOT or VID form, or in CVAT's XML or the JSON of labelme,"
@@ -96,25 +107,38 @@ def _in_folder(root: Path) -> Labels:
         return Labels("mot", root, [])
 
     files: dict[Format | None, list[Path]] = defaultdict(list)
-    for file in find_files(root, SUFFIXES):
+    for file in images.find_files(root, SUFFIXES):
         files[format_of(file)].append(file)
-    folders = {file.parent for file in files["voc"]}  # a damaged file among them is an error
-    damaged = [f for f in files[None] if f.parent in folders and f.suffix.lower() == ".xml"]
-    files["voc"] = sorted(files["voc"] + damaged)
 
-    has_train = any(split_of(file.relative_to(root)) == "train" for file in files["coco"])
-    first: dict[Format, bool] = {"yolo": any(f.parent == root for f in files["yolo"])}
-    first["coco"] = has_train
-    order: list[Format] = [kind for kind, holds in first.items() if holds]
-    order += ["voc", "cvat", "labelme", "coco", "label_studio", "vott", "yolo", "darknet"]
+    order: list[Format] = list(PRECEDENCE)
+    if any(split_of(file.relative_to(root)) == "train" for file in files["coco"]):
+        order.insert(0, "coco")
+    if any(file.parent == root for file in files["yolo"]):
+        order.insert(0, "yolo")
     for kind in order:
         if files[kind]:
-            return Labels(kind, root, files[kind])
+            return Labels(kind, root, sorted(files[kind] + _damaged(files[None], files[kind])))
     unknown = [file.relative_to(root) for file in files[None] if file.suffix.lower() != ".txt"]
     hint = f". {unknown[0]} is damaged or in another format" if unknown else ""
     if not unknown and any(file.parent.name.casefold() == "labels" for file in files[None]):
         hint = ". YOLO's label files need a data.yaml or a classes.txt that names the classes"
     raise DataError(f"{root} holds no labelled images in {READABLE}{hint}")
+
+
+def _damaged(unknown: list[Path], labels: list[Path]) -> list[Path]:
+    """The files of no format that stand where label files would. Reading them names the fault."""
+    names, places = {file.name for file in labels}, {(f.parent, f.suffix) for f in labels}
+
+    def is_label_file(file: Path) -> bool:
+        has_image = (file.with_suffix(suffix).exists() for suffix in images.SUFFIXES)
+        return file.suffix == ".xml" or file.name.startswith("instances_") or any(has_image)
+
+    return [
+        file
+        for file in unknown
+        if file.suffix != ".txt"
+        and (file.name in names or ((file.parent, file.suffix) in places and is_label_file(file)))
+    ]
 
 
 def only(files: list[Path], root: Path) -> Path:

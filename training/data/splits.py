@@ -4,6 +4,7 @@ import glob
 import os
 import random
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +35,9 @@ def read_splits(path: Path, audit: Audit, *, find_val: bool = True) -> Splits:
     train, val = _read(find_labels(path), audit, find_val)
     if not (train.samples and train.categories) and not audit.errors:
         raise DataError(f"{path} holds no labelled images in {READABLE}")
+    names = Counter(category.name.casefold() for category in train.categories)
+    if repeated := [name for name, count in names.items() if count > 1]:
+        audit.notes.append(f"{path}: several classes are called {', '.join(repeated)}")
     if not val or not val.samples:
         return train, None
     held = {os.path.abspath(sample.path) for sample in val.samples}

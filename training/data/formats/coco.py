@@ -1,7 +1,6 @@
 """COCO JSON: boxes, polygons, RLE, crowds and keypoints, any of them only partly labelled."""
 
 import re
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +86,7 @@ def read_coco(path: Path, audit: Audit) -> Dataset:
     if len(known) < len(file.categories):
         raise DataError(f"{path}: two categories have the same id")
     used = {str(raw.get("category_id")) for raw in file.annotations if isinstance(raw, dict)}
-    classes, aliases = _classes(path, file.categories, used, audit)
+    classes, aliases = _classes(file.categories, used)
     skeleton = _skeleton(path, classes, audit)
     samples = _samples(path, file.images, audit)
 
@@ -121,9 +120,7 @@ def read_coco(path: Path, audit: Audit) -> Dataset:
     return Dataset(categories, list(filter(None, samples.values())), skeleton)
 
 
-def _classes(
-    path: Path, rows: list[_Category], used: set[str], audit: Audit
-) -> tuple[list[_Category], dict[int, int]]:
+def _classes(rows: list[_Category], used: set[str]) -> tuple[list[_Category], dict[int, int]]:
     """The categories that are classes, and the class of each id that stands for another.
 
     Roboflow adds a parent of all classes, whose name may be one of theirs.
@@ -137,8 +134,6 @@ def _classes(
             aliases[row.id] = by_name[row.name].id
         elif str(row.id) in used or not (is_parent or row.name in PLACEHOLDERS):
             classes.append(row)
-    if repeated := [name for name, n in Counter(row.name for row in classes).items() if n > 1]:
-        audit.notes.append(f"{path}: several categories are called {', '.join(repeated)}")
     return classes, aliases
 
 

@@ -1,5 +1,6 @@
 """Label Studio's JSON: a list of tasks, with coordinates in percent of the image."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,12 @@ LABELS = AliasChoices("rectanglelabels", "polygonlabels", "ellipselabels", "brus
 
 class _Value(BaseModel):
     labels: list[ClassName] = Field([], validation_alias=LABELS)
-    x: FiniteFloat = 0
-    y: FiniteFloat = 0
-    width: FiniteFloat = 0
-    height: FiniteFloat | None = None
+    x: float = math.nan
+    y: float = math.nan
+    width: float = math.nan
+    height: float = math.nan
     radius_x: FiniteFloat = Field(0, alias="radiusX")
-    radius_y: FiniteFloat = Field(0, alias="radiusY")
+    radius_y: float = Field(math.nan, alias="radiusY")
     rotation: FiniteFloat = 0
     points: list[tuple[FiniteFloat, FiniteFloat]] = []
     rle: list[int] = []
@@ -84,7 +85,7 @@ def _shape(value: _Value, place: str, size: tuple[int, int]) -> Shape | None:
     if value.radius_x:
         radii = scale * (value.radius_x, value.radius_y)
         return Shape.polygon(place, label, ellipse(anchor, radii, value.rotation))
-    if value.height is not None:  # it turns about its first corner
+    if value.model_fields_set & {"width", "height"}:  # it turns about its first corner
         box = [*anchor.tolist(), *(anchor + scale * (value.width, value.height)).tolist()]
         return Shape(place, label, turned_box(box, value.rotation, anchor))
     return None

@@ -56,7 +56,7 @@ def read_labelme(files: list[Path], root: Path, audit: Audit) -> list[Record]:
 
 def _shape(row: _Shape, place: str, size: tuple[int, int]) -> Shape | None:
     first = row.points[0]
-    match row.shape_type or "polygon":
+    match (row.shape_type or "polygon").strip().casefold():
         case "rectangle" | "oriented_rectangle" | "rotation":
             return Shape(place, row.label, enclose(row.points), group=row.group_id)
         case "polygon":
@@ -68,4 +68,6 @@ def _shape(row: _Shape, place: str, size: tuple[int, int]) -> Shape | None:
             patch = decode(row.mask or b"").pixels[..., 0]
             rle = encode_patch(patch, int(first[0]), int(first[1]), size)
             return Shape.mask(place, row.label, rle, row.group_id)
-    return None
+        case "point" | "points" | "line" | "linestrip":
+            return None
+    raise ValueError(f"the shape_type {row.shape_type!r} is unknown")

@@ -1,6 +1,7 @@
 """VoTT's JSON export: one file, with the images beside it."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -18,7 +19,7 @@ class _Point(BaseModel):
 
 
 class _Region(BaseModel):
-    type: str
+    type: Literal["RECTANGLE", "SQUARE", "POLYGON", "POLYLINE", "POINT"]
     tags: list[ClassName]
     points: list[_Point] = Field(min_length=1)
 
