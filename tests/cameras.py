@@ -17,9 +17,9 @@ BITS, STRIP = 20, 16
 
 
 def shown_number(pixels):
-    """The number in a frame's top strip."""
-    columns = ((np.arange(BITS) + 0.5) * pixels.shape[1] / BITS).astype(int)
-    return int((pixels[2, columns, 0] > 127) @ (1 << np.arange(BITS)))
+    """The number in a frame's bottom strip, where no label is drawn."""
+    cells = np.array_split(pixels[-STRIP:], BITS, axis=1)
+    return sum(int(np.median(cell) > 127) << bit for bit, cell in enumerate(cells))
 
 
 class Camera:
@@ -45,7 +45,7 @@ class Camera:
         while not stopped.wait(max(0, -self.age(number))):
             pixels = np.array(self.pictures[number % len(self.pictures)])
             bits = np.arange(pixels.shape[1]) * BITS // pixels.shape[1]
-            pixels[:STRIP] = 255 * (number >> bits & 1)[:, None]
+            pixels[-STRIP:] = 255 * (number >> bits & 1)[:, None]
             yield pixels
             number += 1
 
@@ -98,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
         with av.open(self.wfile, "w", "mpegts", {"flush_packets": "1"}) as file:
             options = {"preset": "ultrafast", "tune": "zerolatency", "g": str(camera.rate // 2)}
             video = file.add_stream("libx264", camera.rate, options)
-            video.width, video.height = camera.pictures[0].size
+            video.height, video.width, _ = np.shape(camera.pictures[0])
             for pixels in camera.frames():
                 file.mux(video.encode(av.VideoFrame.from_ndarray(pixels)))
 

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, count
 from pathlib import Path
 
@@ -18,9 +20,19 @@ class Source:
     name: str
     """Unique in an output folder, and a relative path: outputs are named after it."""
 
-    @property
+    @cached_property
     def is_clip(self) -> bool:
-        return self.path.suffix.lower() in clips.SUFFIXES
+        """By its suffix, or else by its content, as the server decides."""
+        suffix = self.path.suffix.lower()
+        if suffix in clips.SUFFIXES | images.SUFFIXES:
+            return suffix in clips.SUFFIXES
+        with suppress(InputError, OSError):
+            images.upright_size(self.path)  # first, as FFmpeg would open HEIC and AVIF too
+            return False
+        with suppress(InputError), images.open_file(self.path) as file:
+            clips.Clip(file)
+            return True
+        return False
 
     @property
     def location(self) -> str:

@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import IO
+from typing import IO, Any
 
 import av
 
@@ -67,11 +67,11 @@ class Clip:
         """
         interval, pixel_aspect = float(1 / self.rate), self._video.sample_aspect_ratio
         max_gap = max(MAX_GAP_SECONDS, 2 * interval) if self._joinable else math.inf
-        time, offset = None, 0.0
+        time, offset, tick = None, 0.0, float(self._video.time_base or 0)
         with self._container:
             for number, frame in self._decode():
                 stamp = frame.dts if self._format == "avi" else frame.pts  # AVI stores no pts
-                seconds = -math.inf if stamp is None else float(stamp * frame.time_base)
+                seconds = -math.inf if stamp is None else stamp * tick
                 if time is None or not 0 < seconds + offset - time <= max_gap:
                     time = 0.0 if time is None else time + interval
                     offset = offset if stamp is None else time - seconds
@@ -99,11 +99,10 @@ class Clip:
                 while damaged and (frame.pts is None or damaged[0] < frame.pts):
                     heapq.heappop(damaged)
                     number += 1
-                frame.time_base = self._video.time_base
                 yield number, frame
                 number += 1
 
-    def _packets(self) -> Iterator["av.Packet[av.VideoStream] | None"]:
+    def _packets(self) -> Iterator["av.Packet[Any] | None"]:
         """The video's packets, None to drain the decoder, then an error if some are missing."""
         declared, streams = self._declared_length()
         reached, cut_short = 0.0, False
@@ -111,19 +110,20 @@ class Clip:
             for packet in self._container.demux(streams):
                 if packet.size:
                     start = (packet.dts if packet.pts is None else packet.pts) or 0
-                    reached = max(reached, (start + (packet.duration or 0)) * packet.time_base)
+                    end = (start + (packet.duration or 0)) * packet.time_base
+                    reached = max(reached, float(end))
                     cut_short = packet.is_corrupt
                     if packet.stream is self._video:
                         yield packet
         except av.FFmpegError as error:
             yield None
             raise InputError(
-                f"the video is damaged after {float(reached):.2f} s: {error.strerror}"
+                f"the video is damaged after {reached:.2f} s: {error.strerror}"
             ) from None
         yield None
         # The last frame's duration is often unknown, and sound is padded.
         if cut_short or reached < declared - 2 / self.rate - 0.1:
-            whole = f", at {float(reached):.2f} s of {declared:.2f}" if declared else ""
+            whole = f", at {reached:.2f} s of {declared:.2f}" if declared else ""
             raise InputError(f"the file ends early{whole}")
 
     def _declared_length(self) -> tuple[float, list[av.stream.Stream]]:

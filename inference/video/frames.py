@@ -26,15 +26,16 @@ class VideoFrame(NamedTuple):
 
 def to_photo(frame: av.VideoFrame, long_side: int, pixel_aspect: Fraction | None) -> Photo:
     """Reduced if larger than twice `long_side`. `pixel_aspect` is a pixel's width over height."""
-    if not pixel_aspect or max(pixel_aspect, 1 / pixel_aspect) > MAX_PIXEL_ASPECT:
-        pixel_aspect = Fraction(1)
+    aspect = float(pixel_aspect or 1)
+    if max(aspect, 1 / aspect) > MAX_PIXEL_ASPECT:
+        aspect = 1
     # As in a browser, one side grows and neither shrinks.
-    size = round(frame.width * max(pixel_aspect, 1)), round(frame.height / min(pixel_aspect, 1))
+    size = round(frame.width * max(aspect, 1)), round(frame.height / min(aspect, 1))
     factor = max(1, max(size) // (2 * long_side))
     width, height = (max(1, side // factor) for side in size)
     stored = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
     # `frame.side_data` would make a reference cycle, and so keep the frame until a collection.
-    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     a, b, _, c, d = (
         np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
     )

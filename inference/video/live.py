@@ -102,6 +102,8 @@ class LiveSource:
                 for number, _, data in arrivals:
                     newest = _decode(data, after_gap=number != decoded + 1) or newest
                     decoded = number
+                if not newest and start is None and last.number > MAX_PACKETS:
+                    raise InputError(f"{self.name} cannot be read: no frame can be decoded")
                 if newest and last.number >= due:
                     start, due = start or last.time, last.number + every
                     aspect = last.data.pixel_aspect if isinstance(last.data, _Encoded) else None
@@ -142,6 +144,8 @@ class LiveSource:
             if not number:
                 self._error = InputError(f"{self.name} cannot be read: {cause}")
                 return
+            with self._changed:  # or the reader would take these for the next connection's
+                self._waiting.clear()
             if not lost and not self._stopped:
                 self._say(f"{self.name} was lost ({cause}): reconnecting")
             time.sleep(wait)

@@ -10,6 +10,8 @@ import numpy as np
 from PIL import Image
 
 TIME_BASE = Fraction(1, 90_000)
+MAX_GAP_SECONDS = 3600
+"""A longer outage is shortened to this, as an MP4 frame lasts at most 2**31 ticks."""
 
 
 class ClipWriter:
@@ -21,7 +23,7 @@ class ClipWriter:
 
     def __init__(self, path: Path, rate: Fraction, live: bool = False) -> None:
         self._path, self._partial = path, path.with_name(f".{path.name[-50:]}.partial")
-        self._live, self._last_pts = live, -1
+        self._live, self._last_pts, self._cut_seconds = live, -1, 0.0
         fragments = {"movflags": "empty_moov+default_base_moof", "frag_duration": "1000000"}
         options = fragments | {"flush_packets": "1"} if live else {}
         self._container = av.open(self._partial, "w", "mp4", container_options=options)
@@ -35,7 +37,10 @@ class ClipWriter:
         if self._last_pts < 0:  # H.264 needs even sides
             self._video.width, self._video.height = (side + side % 2 for side in picture.size)
         frame = av.VideoFrame.from_ndarray(np.asarray(picture))
-        frame.pts = self._last_pts = max(round(time / TIME_BASE), self._last_pts + 1)
+        latest = float(max(self._last_pts, 0) * TIME_BASE) + MAX_GAP_SECONDS
+        self._cut_seconds = max(self._cut_seconds, time - latest)
+        pts = round((time - self._cut_seconds) / TIME_BASE)
+        frame.pts = self._last_pts = max(pts, self._last_pts + 1)
         frame.time_base = TIME_BASE
         self._encode(frame)
 

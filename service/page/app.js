@@ -111,7 +111,7 @@ async function runClip(request, signal) {
   for await (const line of jsonLines(await post(request, options(), $("key").value, signal))) {
     if (line.error) throw new Error(line.error);
     if (!line.done) $("seek").max = state.frames.push(line) - 1;
-    say(`${state.frames.length} frames${line.done ? "" : " so far"}`);
+    say(`${state.frames.length} frames${line.done ? "" : " so far"}${line.warning ? `: ${line.warning}` : ""}`);
     if (state.frames.length === 1) render();
   }
 }

@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import suppress
 from fractions import Fraction
 
 import av
@@ -16,7 +17,7 @@ from houghnet.inference.predict.sources import find_sources
 from houghnet.inference.video.clips import Clip
 from houghnet.inference.video.writer import ClipWriter
 from houghnet.models.errors import InputError, UnsupportedMediaError
-from tests.support import ASTRONAUT, CAT, COFFEE, clip, panning
+from tests.support import ASTRONAUT, CAT, COFFEE, clip, encoded, panning
 
 SMALL = Image.open(CAT).resize((96, 64))
 MOVING = [SMALL.rotate(3 * number) for number in range(30)]
@@ -125,6 +126,23 @@ def test_a_drawn_clip_keeps_times_and_has_its_name_only_when_whole(tmp_path):
         write("interrupted.mp4", interrupt=True)
     assert [file.name for file in tmp_path.iterdir()] == ["whole.mp4"]
     assert [frame.time for frame in read((tmp_path / "whole.mp4").read_bytes())] == [0, 0.1, 0.5]
+
+
+def test_a_live_recording_outlasts_an_error_and_an_outage_of_days(tmp_path):
+    with suppress(OSError), ClipWriter(tmp_path / "live.mp4", Fraction(10), live=True) as writer:
+        for time in (0, 1.5, 200_000, 200_002):
+            writer.add(SMALL, time)
+        raise OSError
+    times = [frame.time for frame in read((tmp_path / "live.mp4").read_bytes())]
+    assert times == [0, 1.5, 3601.5, 3603.5]
+
+
+def test_a_clip_is_known_by_its_content_if_its_suffix_says_nothing(tmp_path):
+    (tmp_path / "camera.dat").write_bytes(clip(MOVING[:2], container="mpegts"))
+    (tmp_path / "photo.dat").write_bytes(encoded(SMALL, "AVIF"))  # which FFmpeg opens too
+    (tmp_path / "text.dat").write_text("neither")
+    sources = find_sources(sorted(tmp_path.iterdir()))
+    assert [source.is_clip for source in sources] == [True, False, False]
 
 
 def test_predict_writes_mot_and_csv_and_keeps_the_frames_of_a_short_file(detector, tmp_path):

@@ -44,7 +44,8 @@ def test_a_slow_reader_gets_the_newest_frame_and_a_restart_is_survived(path):
     wait_for(lambda: said)
     restart = camera.newest()
     with camera, closing(frames):
-        third = next(frame for frame in frames if shown_number(frame.photo.pixels) > restart)
+        third = next(frames)
+    assert shown_number(third.photo.pixels) >= restart
     assert third.number > second.number
     assert third.time > second.time
     name = f"http://127.0.0.1:{camera.port}"
@@ -93,7 +94,7 @@ def test_a_number_is_a_camera_unless_it_is_a_folder(tmp_path, monkeypatch):
     assert find_live(["1"], print) is None
     with pytest.raises(InputError, match="alone"):
         find_live(["1", "0"], print)
-    (tmp_path / "0.mp4").write_bytes(clip([Image.new("RGB", (64, 48), "red")] * 3))
+    (tmp_path / "0.mp4").write_bytes(clip([Image.new("RGB", (64, 48), "red")] * 100))
     capture = cv2.VideoCapture
     monkeypatch.setattr(cv2, "VideoCapture", lambda number: capture(f"{number}.mp4"))
     with closing(find_live(["0"], print).frames(384)) as frames:
