@@ -24,9 +24,12 @@ Rectangle = tuple[float, float, float, float]
 PICTURE_SIDE = 1280
 SHARED = -1
 """The channel of a target that listens to all of the scalable head's maps."""
-EXPLAINING = ("priors", "votes", "cells", "hidden", "motion", "shared", "parts")
-"""The outputs of a forward pass that its detections are explained from."""
 HIDDEN_OF = {"spatial": "hidden", "temporal": "motion"}
+LEVELS = ("", "8", "16", "32")
+"""What follows those names: nothing for a head with one map, or else each level's stride."""
+EXPLAINING = ("priors", "votes", "cells", "shared", "parts")
+"""The outputs of a forward pass that its detections are explained from."""
+EXPLAINING += tuple(name + level for name in HIDDEN_OF.values() for level in LEVELS)
 
 
 class VoterFeatures(Record):
@@ -183,10 +186,11 @@ def explain(
         prior, votes, cell = (outputs[key][0, raw.row] for key in ("priors", "votes", "cells"))
         title, box = bundle.card.categories[raw.label].name, raw.box.tolist()
         channel = SHARED if "shared" in outputs else raw.label
+        level, cell = _locate(outputs, cell)
         voting = tuple(
-            add_features(forward_pass, source, outputs[name][0], forward_pass.frame, channel)
+            add_features((forward_pass, level), source, hidden[0], forward_pass.frame, channel)
             for source, name in HIDDEN_OF.items()
-            if name in outputs
+            if (hidden := outputs.get(name + level)) is not None
         )
         targets[str(number)] = Target(
             title=title,
@@ -225,6 +229,16 @@ def explain(
         targets=targets,
     )
     return Explanation(index, arrays)
+
+
+def _locate(outputs: Arrays, cell: int) -> tuple[str, int]:
+    """The level of a cell that is counted over all levels, and its number within that level."""
+    for level in LEVELS:
+        if (hidden := outputs.get(f"hidden{level}")) is not None:
+            if cell < (count := hidden.shape[2] * hidden.shape[3]):
+                return level, cell
+            cell -= count
+    return "", cell
 
 
 def _mix(bundle: Bundle, raw: RawDetection, cell: int) -> list[list[float]]:
