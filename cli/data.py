@@ -39,7 +39,13 @@ def check(
             )
     except DataError as error:
         if json:
-            empty = {"splits": {}, "classes": [], "balance": {}, "tasks": [], "notes": []}
+            empty: dict[str, object] = {
+                "splits": {},
+                "classes": [],
+                "balance": {},
+                "tasks": [],
+                "notes": [],
+            }
             print(dumps(empty | {"errors": [str(error)]}))
         raise
     if out or not json:

@@ -246,6 +246,7 @@ def test_an_export_reads_the_same_from_its_folder_and_from_its_file(layout, tmp_
     root = write(tmp_path / "download" / "export", files)
     entries = [name for name in files if re.fullmatch(r"[^/]*\.(yaml|json|xml|names)", name)]
     entries += [name for name in files if re.fullmatch(r"train/.*(coco|default)\.json", name)]
+    entries += {"Annotations", "Annotations/c.xml"} if "Annotations/c.xml" in files else ()
     wrapped = [] if any(name.startswith("..") for name in files) else [root.parent]
     for path in [root, *wrapped, *(root / name for name in entries)]:
         train, val = read(path)

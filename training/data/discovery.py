@@ -48,7 +48,8 @@ def find_labels(path: Path) -> Labels:
     if not path.exists():
         raise DataError(f"{path} does not exist")
     if path.is_dir():
-        return _in_folder(_unwrapped(path))
+        labels = _in_folder(_unwrapped(path))
+        return labels if labels.format in WHOLE_SET else _with_images(labels)
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         advice = "unpack it first" if suffix == ".zip" else f"labels must be in {READABLE}"
         raise DataError(f"{path} cannot be read as labels: {advice}")
@@ -57,8 +58,14 @@ def find_labels(path: Path) -> Labels:
         kind = "coco"  # whose reader says what it lacks
     if kind in WHOLE_SET:
         return Labels(kind, path.parent, [path])
-    folder = path.absolute().parent  # one of a set's many files stands for the set
-    return _in_folder(folder.parent if folder.name.casefold() in LABEL_FOLDERS else folder)
+    return find_labels(path.parent)  # one of a set's many files stands for the set
+
+
+def _with_images(labels: Labels) -> Labels:
+    """A folder of label files alone, such as VOC's `Annotations`, stands for the one above."""
+    root = labels.root.absolute()
+    is_bare = root.name.casefold() in LABEL_FOLDERS and not images.find_files(root)
+    return _in_folder(root.parent) if is_bare else labels
 
 
 def format_of(file: Path) -> Format | None:

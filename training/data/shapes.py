@@ -23,7 +23,7 @@ def enclose(points: ArrayLike) -> Box:
 def turn(points: Points, degrees: float, centre: ArrayLike) -> Points:
     """Clockwise, as the image is seen."""
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-    return ((points - centre) @ np.array([[cos, sin], [-sin, cos]]) + centre).round(6)
+    return (np.subtract(points, centre) @ np.array([[cos, sin], [-sin, cos]]) + centre).round(6)
 
 
 def turned_box(box: Sequence[float], degrees: float, centre: ArrayLike | None = None) -> Box:

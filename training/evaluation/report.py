@@ -35,9 +35,11 @@ def write_report(evaluation: Evaluation, detector: Detector, folder: Path) -> No
     labels, counts = mistakes.labels, mistakes.confusion.tolist()
     folder.mkdir(parents=True, exist_ok=True)
 
-    figures = evaluation.summary() | {"warnings": evaluation.warnings}
+    figures = evaluation.summary()
     figures["boxes"]["confusion"] = {"labels": labels, "counts": counts}
-    (folder / "metrics.json").write_text(json.dumps(figures, indent=1))
+    (folder / "metrics.json").write_text(
+        json.dumps(figures | {"warnings": evaluation.warnings}, indent=1)
+    )
     (folder / "classes.csv").write_bytes(csv_bytes(_class_table(evaluation, names)))
     rows = ([label, *row] for label, row in zip(labels, counts, strict=True))
     (folder / "confusion.csv").write_bytes(csv_bytes([["labelled \\ detected", *labels], *rows]))

@@ -26,7 +26,7 @@ from houghnet.training.data.layout import (
 )
 
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
-UNSET = ("", "null", "~", "None", [])
+UNSET: tuple[object, ...] = ("", "null", "~", "None", [])
 
 
 class _Settings(BaseModel, coerce_numbers_to_str=True):
