@@ -4,7 +4,9 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
+from houghnet.inference import Result
 from houghnet.inference.options import Options
+from houghnet.inference.trace import Trace
 from houghnet.service.jobs import admit
 from houghnet.service.routes.schema import upload
 from houghnet.service.state import Service, Shared, Token
@@ -12,7 +14,8 @@ from houghnet.service.state import Service, Shared, Token
 router = APIRouter(prefix="/v1/vision", tags=["DeepStack"])
 MIN_CONFIDENCE = 0.4
 MAX_ROWS = 20  # all that Frigate has room for
-BODY = upload(None, "image", min_confidence={"type": "number"}, api_key={"type": "string"})
+FIELDS = {"min_confidence": "number", "size": "integer", "api_key": "string"}
+BODY = upload(None, "image", **{name: {"type": kind} for name, kind in FIELDS.items()})
 
 
 @router.post("/detection", openapi_extra=BODY)
@@ -38,13 +41,23 @@ async def _predict(
     ) as job:
         service.check_key(token, job.fields.get("api_key"))  # these clients put it in the body
         threshold = job.fields.get("min_confidence") or MIN_CONFIDENCE
+        size = job.fields.get("size") or None
         options = Options.parse(
-            {"threshold": threshold, "max_detections": MAX_ROWS, "explain": False}
+            {"threshold": threshold, "size": size, "max_detections": MAX_ROWS, "explain": False}
         )
         detector, image = service.models.get(model), job.file("image")
-        result = await job.run(
-            lambda trace: service.publish(detector.detect(image, (), options, trace))
-        )
+
+        def work(trace: Trace) -> Result:
+            options.check(detector.card)
+            photo, smallest = detector.read(image, options, trace), min(detector.card.sizes)
+            chosen = options
+            if size is None and max(photo.width, photo.height) <= smallest:
+                # Frigate has zoomed in on motion already, and drops a late reply.
+                chosen = options.model_copy(update={"size": smallest})
+            frame = detector.forward(photo, chosen, trace)
+            return service.publish(detector.postprocess(frame, (), chosen, trace))
+
+        result = await job.run(work)
     predictions = [
         {"label": found.label, "confidence": found.score}
         | dict(zip(("x_min", "y_min", "x_max", "y_max"), map(round, found.box), strict=True))
