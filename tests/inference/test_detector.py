@@ -8,7 +8,9 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from houghnet.inference import Detector
+from houghnet.inference.runtime.batching import Batcher
 from houghnet.models.errors import InputError
+from tests.servers import wait_for
 from tests.support import ASTRONAUT, CAT, COFFEE, box_iou, essence, stored_with_orientation
 
 EVERYTHING = "boxes,masks,keypoints"
@@ -82,13 +84,27 @@ def test_a_path_its_bytes_an_array_and_a_pillow_image_are_alike(detector):
 
 
 def test_an_image_gives_the_same_alone_and_among_others(detector):
-    def run(photo):
-        return essence(detector(photo, size=384, threshold=0.05).detections)
+    batches = []
 
-    photos = [COFFEE, CAT, ASTRONAUT]
-    alone = list(map(run, photos))
-    with ThreadPoolExecutor(9) as pool:
-        assert list(pool.map(run, 3 * photos)) == 3 * alone
+    def session(inputs):
+        batches.append(len(inputs["images"]))
+        if batches == [1]:  # the first image holds the only slot until the others have queued
+            wait_for(lambda: batcher.waiting == 6)
+        return detector.runtime.sessions["detect"](inputs)
+
+    def run(model, photo):
+        return essence(model(photo, size=384, threshold=0.05).detections)
+
+    batcher = Batcher(session, workers=1, max_batch=3)
+    batched = Detector.from_runtime(detector.bundle, detector.runtime, batcher)
+    shapes = (384, 256), (256, 384)
+    photos = [Image.open(f).resize(shape) for f in (COFFEE, CAT, ASTRONAUT) for shape in shapes]
+    with ThreadPoolExecutor(7) as pool:
+        pool.submit(run, batched, Image.new("RGB", (384, 128)))
+        wait_for(lambda: batches)
+        together = list(pool.map(run, [batched] * 6, photos))
+    assert batches == [1, 3, 3]
+    assert together == [run(detector, photo) for photo in photos]
 
 
 def test_tiles_find_a_small_object_with_its_mask_and_votes(detector):
