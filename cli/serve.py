@@ -18,6 +18,9 @@ def serve(
     port: Annotated[int | None, Option(help="8000 by default.")] = None,
     device: Annotated[Device | None, Option(help="auto takes a GPU if there is one.")] = None,
     precision: Annotated[Precision | None, Option(help="int8 on a CPU, fp16 on a GPU.")] = None,
+    workers: Annotated[
+        int | None, Option(help="Processes for HTTP and decoding: several on a GPU by default.")
+    ] = None,
 ) -> None:
     """Serve models over HTTP.
 

@@ -1,11 +1,9 @@
-"""Who may upload and who may run. A refusal comes before the body is read, and costs nothing.
-
-Only the event loop touches these counts, so they need no lock.
-"""
+"""Who may upload and who may run. A refusal comes before the body is read, and costs nothing."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ctypes import Array, c_int64
 
 import anyio
 from fastapi import Request
@@ -18,74 +16,88 @@ from houghnet.service.settings import MEGABYTE, Settings
 
 SLOWEST_UPLOAD = 100_000  # bytes a second
 FORM_OVERHEAD = 65_536
-LEAST_CHARGE = 8 * MEGABYTE
-"""Each upload holds some memory however small it is, so this also bounds their number."""
+
+
+class Usage:
+    """What is in use of each limit, over all processes.
+
+    `cells` is a table [process, kind]. Only a process's event loop writes its row, so there is no
+    lock for a dying process to keep.
+    """
+
+    KINDS = ("requests", "clips", "bytes")
+
+    def __init__(self, cells: "Array[c_int64] | None" = None, process: int = 0) -> None:
+        self._cells = (c_int64 * len(self.KINDS))() if cells is None else cells
+        self.process = process
+
+    def total(self, kind: str) -> int:
+        return sum(self._cells[self.KINDS.index(kind) :: len(self.KINDS)])
+
+    def add(self, kind: str, amount: int) -> None:
+        self._cells[self.process * len(self.KINDS) + self.KINDS.index(kind)] += amount
+
+    def clear(self) -> None:
+        for column in range(len(self.KINDS)):
+            self._cells[self.process * len(self.KINDS) + column] = 0
 
 
 class Slots:
-    def __init__(self, total: int, what: str) -> None:
-        self.total, self.taken, self._what = total, 0, what
+    def __init__(self, usage: Usage, kind: str, total: int) -> None:
+        self._usage, self._kind, self._total = usage, kind, total
 
-    def check(self) -> None:
-        if self.taken >= self.total:
-            raise retry_later(
-                429, f"the server is full: it takes {self.total} {self._what} at once"
-            )
+    def check(self, more: int = 1) -> None:
+        if self._usage.total(self._kind) + more > self._total:
+            detail = f"the server is full: it takes {self._total} {self._kind} at once"
+            raise retry_later(429, detail)
 
     @contextmanager
     def take(self) -> Iterator[None]:
-        self.check()
-        self.taken += 1
+        self._usage.add(self._kind, 1)  # first, so that two processes do not both take the last
         try:
+            self.check(more=0)
             yield
         finally:
-            self.taken -= 1
+            self._usage.add(self._kind, -1)
 
 
 class Uploads:
-    """Bounds each body's size and time, and the temporary disk of all of them together."""
+    """Bounds each body's size and time, and the bytes of all of them together."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._free = settings.upload_mb * MEGABYTE
-        self._total = self._free
+    def __init__(self, usage: Usage, settings: Settings) -> None:
+        self._usage, self._total = usage, settings.upload_mb * MEGABYTE
         self._patience = settings.upload_seconds
 
     @contextmanager
     def guard(self, request: Request, limit: int) -> Iterator[Request]:
         """The same request, whose body can only be read within the limits.
 
-        Disk is charged as bytes arrive, so a client cannot reserve it by announcing a size.
+        Bytes are charged as they arrive, so a client takes no room by announcing or stalling.
         """
         limit = min(limit, self._total)
-        start, received, charged = time.monotonic(), 0, 0
+        start, received = time.monotonic(), 0
 
-        def check(size: int) -> None:
-            if size > limit + FORM_OVERHEAD:
+        def check(more: int) -> None:
+            if received + more > limit + FORM_OVERHEAD:
                 raise TooLargeError(
                     f"the upload is larger than the limit of {limit // MEGABYTE} MB"
                 )
-            if min(size, self._total) - charged > self._free:
+            if self._usage.total("bytes") + more > self._total + FORM_OVERHEAD:
                 raise retry_later(429, "the server's room for uploads is full")
-
-        def charge(size: int) -> None:
-            nonlocal charged
-            more = max(min(size, self._total) - charged, 0)
-            self._free, charged = self._free - more, charged + more
 
         async def receive() -> Message:
             nonlocal received
             behind = time.monotonic() - start - received / SLOWEST_UPLOAD
             with anyio.move_on_after(self._patience - max(behind, 0)):
                 message = await request.receive()
-                received += len(message.get("body", b""))
-                check(received)
-                charge(received)
+                check(more := len(message.get("body", b"")))
+                self._usage.add("bytes", more)
+                received += more
                 return message
             raise HTTPException(408, "the upload is too slow", {"Connection": "close"})
 
-        check(max(int(request.headers.get("content-length", 0)), min(LEAST_CHARGE, limit)))
-        charge(min(LEAST_CHARGE, limit))
+        check(int(request.headers.get("content-length", 0)))
         try:
             yield Request(request.scope, receive)
         finally:
-            self._free += charged
+            self._usage.add("bytes", -received)

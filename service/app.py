@@ -29,7 +29,7 @@ def create_app(service: Service) -> FastAPI:
         async def tidy() -> None:
             while True:
                 await asyncio.sleep(1)
-                service.expire()
+                await asyncio.to_thread(service.expire)
 
         tidying = asyncio.create_task(tidy())
         yield

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from tempfile import SpooledTemporaryFile
-from typing import IO, BinaryIO, TypeVar, cast
+from typing import IO, BinaryIO, cast
 
 import anyio
 from fastapi import Request
@@ -17,9 +17,7 @@ from houghnet.models.errors import InputError, TooLargeError
 from houghnet.service.admission import FORM_OVERHEAD, Slots
 from houghnet.service.problems import client_left, retry_later
 from houghnet.service.settings import MEGABYTE
-from houghnet.service.state import Service
-
-Out = TypeVar("Out")
+from houghnet.service.state import Out, Service
 
 
 @dataclass

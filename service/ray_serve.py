@@ -9,8 +9,7 @@ from ray import serve
 from houghnet.models.errors import HoughNetError
 from houghnet.models.spec.record import Record
 from houghnet.service.app import create_app
-from houghnet.service.memory import share_heap
-from houghnet.service.observability import configure_logs
+from houghnet.service.process import prepare_process
 from houghnet.service.settings import Settings
 from houghnet.service.state import Service
 
@@ -34,8 +33,7 @@ def build(arguments: dict[str, Any]) -> Any:
         settings = settings.model_copy(update={"device": "cuda"})
 
     def app() -> FastAPI:
-        share_heap()
-        configure_logs()
+        prepare_process()
         service = Service(settings, replicated=scale.max_replicas > 1)
         service.models.load()
         return create_app(service)

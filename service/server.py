@@ -1,46 +1,58 @@
-"""One server process. It listens at once, loads its models meanwhile, and drains on SIGTERM."""
+"""`houghnet serve`. It listens at once, loads its models meanwhile, and drains on SIGTERM."""
 
-import socket
+import sys
 import threading
 
 import uvicorn
+from loky import cpu_count
 
-from houghnet.models.errors import HoughNetError
+from houghnet.inference.runtime.devices import choose_device
+from houghnet.models.spec.names import Device
 from houghnet.service.app import create_app
-from houghnet.service.memory import share_heap
-from houghnet.service.observability import configure_logs, log
+from houghnet.service.connections import http_server, listen
+from houghnet.service.observability import log
+from houghnet.service.process import prepare_process
 from houghnet.service.settings import Settings
 from houghnet.service.state import Service
+from houghnet.service.workers.supervisor import Supervisor
+
+MOST_DEFAULT_WORKERS = 16
+
+
+def default_workers(device: Device, cores: int) -> int:
+    """A GPU leaves most cores free to feed it. On a CPU, one process feeds dozens of cores."""
+    if sys.platform != "linux":
+        return 1
+    return max(1, min(cores // 16 if device == "cpu" else cores * 3 // 4, MOST_DEFAULT_WORKERS))
 
 
 def serve(settings: Settings) -> None:
-    share_heap()
-    configure_logs()
-    service = Service(settings)
-    listener = _listen(settings.host, settings.port)
+    prepare_process()
+    device = choose_device("auto") if settings.device == "auto" else settings.device
+    workers = settings.workers or default_workers(device, cpu_count())
+    settings = settings.model_copy(update={"device": device})
+    listeners = listen(settings.host, settings.port, workers)
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
-    url = f"http://{host}:{listener.getsockname()[1]}"
-    server = uvicorn.Server(uvicorn.Config(create_app(service), log_config=None, access_log=False))
+    url = f"http://{host}:{listeners[0].getsockname()[1]}"
+    server: uvicorn.Server | Supervisor
+    if workers == 1:
+        service = Service(settings)
+        server, models = http_server(create_app(service), settings.upload_seconds), service.models
+    else:
+        server = Supervisor(settings, workers)
+        models = server.models
     failures: list[Exception] = []
 
     def load() -> None:
         try:
-            service.models.load()
+            models.load()
             log.info("ready", url=url)
         except Exception as error:
             failures.append(error)
             server.should_exit = True
 
-    log.info("listening", url=url)
+    log.info("listening", url=url, workers=workers)
     threading.Thread(target=load, daemon=True).start()
-    server.run([listener])
+    server.run(listeners)
     if failures:
         raise failures[0]
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        raise HoughNetError(f"cannot listen on {host}:{port}: {error.strerror}") from None

@@ -1,8 +1,9 @@
 """The server's options. Each is a flag of `houghnet serve` and a `HOUGHNET_<OPTION>` variable."""
 
+import sys
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from houghnet.models.spec.names import DEFAULT_MODEL, Device, Precision
@@ -12,6 +13,12 @@ MEGABYTE = 1_000_000
 
 def _split(value: object) -> object:
     return value.split(",") if isinstance(value, str) else value
+
+
+def _supported(workers: int | None) -> int | None:
+    if workers not in (None, 1) and sys.platform != "linux":
+        raise ValueError("several workers need Linux")
+    return workers
 
 
 class Settings(BaseSettings):
@@ -29,6 +36,8 @@ class Settings(BaseSettings):
     """auto takes a GPU if there is one. Any other choice that is missing stops start-up."""
     precision: Precision | None = None
     """For models that are not yet bundles. By default int8 on a CPU and fp16 on a GPU."""
+    workers: Annotated[PositiveInt | None, AfterValidator(_supported)] = None
+    """Processes that speak HTTP, decode and encode. By default, enough to keep the device busy."""
     api_key: SecretStr | None = None
     """Ask for this bearer token wherever an image or a result travels, and allow reloads."""
     max_requests: PositiveInt = 128
@@ -40,9 +49,9 @@ class Settings(BaseSettings):
     max_clip_mb: PositiveInt = 2000
     """The largest video file."""
     upload_mb: PositiveInt = 4000
-    """The temporary disk of all uploads together. Past it, uploads get 429."""
+    """The bytes of all uploads together. Past it, uploads get 429."""
     upload_seconds: PositiveFloat = 30
-    """An upload may stall this long, and take this long plus a second for each 100 kB."""
+    """Headers, or a pause in a body, may take this long, and a body a second more a 100 kB."""
     deadline_seconds: PositiveFloat = 120
     """From the end of the upload to the reply, or from one frame of a clip to the next."""
     votes_seconds: PositiveInt = 600

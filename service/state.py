@@ -1,8 +1,9 @@
 """What the routes share."""
 
 import secrets
+from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from anyio import CapacityLimiter
 from fastapi import Depends, Request
@@ -10,27 +11,38 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.exceptions import HTTPException
 
 from houghnet.inference import Result
-from houghnet.models.errors import HoughNetError
-from houghnet.service.admission import Slots, Uploads
+from houghnet.inference.trace import Trace
+from houghnet.service.admission import Slots, Uploads, Usage
 from houghnet.service.metrics import Metrics
 from houghnet.service.observability import log
-from houghnet.service.registry import Registry
+from houghnet.service.registry import Models, Registry
 from houghnet.service.settings import MEGABYTE, Settings
 from houghnet.service.stores.streams import StreamTable
-from houghnet.service.stores.votes import MemoryStore, VoteStore, VoteStoreError
+from houghnet.service.stores.votes import VoteStore, VoteStoreError, open_vote_store
+
+Out = TypeVar("Out")
 
 
 class Service:
-    def __init__(self, settings: Settings, *, replicated: bool = False) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        replicated: bool = False,
+        usage: Usage | None = None,
+        models: Models | None = None,
+        votes: VoteStore | None = None,
+    ) -> None:
+        """A worker process is given the `usage`, `models` and `votes` that all of them share."""
         self.settings, self._replicated = settings, replicated
+        usage = usage or Usage()
         self.metrics = Metrics()
-        self.models = Registry(settings, self.metrics)
-        self.votes = _vote_store(settings)
+        self.models = models or Registry(settings, usage)
+        self.votes = votes or open_vote_store(settings)
         self.streams = StreamTable(settings.stream_seconds, settings.streams_mb * MEGABYTE)
-        self.uploads = Uploads(settings)
-        self.requests = Slots(settings.max_requests, "requests")
-        self.clips = Slots(settings.max_clips, "clips")
-        self.metrics.queue.set_function(lambda: self.requests.taken)
+        self.uploads = Uploads(usage, settings)
+        self.requests = Slots(usage, "requests", settings.max_requests)
+        self.clips = Slots(usage, "clips", settings.max_clips)
         # Long jobs have threads of their own, and so cannot keep single images waiting for one.
         self.tile_threads = CapacityLimiter(2)
         self.clip_threads = CapacityLimiter(settings.max_clips)
@@ -65,8 +77,11 @@ class Service:
     def expire(self) -> None:
         """Without this, an idle server would hold photos past their lifetime."""
         self.streams.expire()
-        if isinstance(self.votes, MemoryStore):
-            self.votes.expire()
+        self.votes.expire()
+
+    def for_stream(self, name: str, work: Callable[["Service", Trace], Out], trace: Trace) -> Out:
+        """Run `work`, which must pickle, in the process that keeps the stream `name`."""
+        return work(self, trace)
 
     def require_single(self, what: str) -> None:
         if self._replicated:
@@ -82,19 +97,6 @@ class Service:
         ):
             detail = "this server needs its API key: send Authorization: Bearer <key>"
             raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-
-
-def _vote_store(settings: Settings) -> VoteStore:
-    if settings.redis_url is None:
-        return MemoryStore(settings.votes_seconds, settings.votes_mb * MEGABYTE)
-    try:
-        from houghnet.service.stores.redis import RedisStore
-
-        return RedisStore(settings.redis_url.get_secret_value(), settings.votes_seconds)
-    except ImportError:
-        raise HoughNetError("redis_url needs the `redis` extra: pip install '.[redis]'") from None
-    except ValueError as error:
-        raise HoughNetError(f"redis_url: {error}") from None
 
 
 async def _service(request: Request) -> Service:

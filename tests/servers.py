@@ -12,6 +12,11 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
+from fastapi.testclient import TestClient
+
+from houghnet.service.app import create_app
+from houghnet.service.settings import Settings
+from houghnet.service.state import Service
 
 needs_redis = pytest.mark.skipif(not shutil.which("redis-server"), reason="needs redis-server")
 
@@ -30,10 +35,32 @@ def wait_for(condition, seconds=60):
 
 
 def answers(url):
+    """Without `verify=False`, each poll would spend 20 ms on loading certificates."""
     try:
-        return httpx.get(url).status_code == 200
+        return httpx.get(url, verify=False).status_code == 200
     except httpx.TransportError:
         return False
+
+
+def start_request(server, path, length, body=b"", headers=""):
+    """A connection that has sent its headers, and perhaps less than the whole body."""
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
+    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer k\r\n"
+    head += f"Content-Length: {length}\r\n{headers}\r\n"
+    connection.sendall(head.encode() + body)
+    return connection
+
+
+def status_of(connection):
+    with connection:
+        return int(connection.recv(4096).split()[1])
+
+
+def in_process(detector, **settings):
+    """The app on a detector that is open already, which spares a server's start."""
+    service = Service(Settings(**settings))
+    service.models._swap({detector.name.name: detector})
+    return TestClient(create_app(service))
 
 
 class Server(httpx.Client):
@@ -51,7 +78,11 @@ class Server(httpx.Client):
             list(map(str, command)), env=os.environ | variables, stderr=self._log
         )
         if wait:
-            self.wait("ready")
+            try:
+                self.wait("ready")
+            except BaseException:
+                self.process.kill()
+                raise
 
     def wait(self, state):
         wait_for(

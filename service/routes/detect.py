@@ -1,6 +1,7 @@
 """Images, frame pairs and live streams."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -14,7 +15,7 @@ from houghnet.inference.trace import Trace
 from houghnet.models.errors import InputError
 from houghnet.service.jobs import Job, admit
 from houghnet.service.routes.schema import FILE, upload
-from houghnet.service.state import Shared, authorised
+from houghnet.service.state import Service, Shared, authorised
 
 router = APIRouter(tags=["detection"], dependencies=[Depends(authorised)])
 
@@ -62,25 +63,34 @@ async def video(request: Request, service: Shared) -> Response:
         if bool(auxiliary) == bool(options.stream):
             raise InputError("send either one or two `auxiliary` frames, or the name of a `stream`")
 
-        if options.stream:
+        if name := options.stream:
             service.require_single("a stream")
 
-        def work(trace: Trace) -> Result:
-            if options.stream:
-                return service.streams.detect(options.stream, detector, reference, options, trace)
-            return detector.detect(reference, auxiliary, options, trace)
+            def work(trace: Trace) -> Response:
+                advance = partial(_advance, name, reference.read(), options)
+                return service.for_stream(name, advance, trace)
 
-        return await _reply(job, options, work)
+            return await job.run(work)
+        return await _reply(job, options, partial(detector.detect, reference, auxiliary, options))
+
+
+def _advance(
+    name: str, frame: bytes, options: FrameOptions, service: Service, trace: Trace
+) -> Response:
+    detector = service.models.get(options.model)
+    return _respond(service, service.streams.detect(name, detector, frame, options, trace), options)
 
 
 async def _reply(job: Job, options: ImageOptions, work: Callable[[Trace], Result]) -> Response:
-    def respond(trace: Trace) -> Response:
-        result = job.service.publish(work(trace))
-        if options.format == "json":
-            return Response(result.to_json(), media_type="application/json")
-        picture = encode(result.draw(), options.format)
-        return Response(
-            picture, headers={"X-Reply-ID": result.id}, media_type=f"image/{options.format}"
-        )
+    threads = job.service.tile_threads if options.tile else None
+    return await job.run(lambda trace: _respond(job.service, work(trace), options), threads)
 
-    return await job.run(respond, job.service.tile_threads if options.tile else None)
+
+def _respond(service: Service, result: Result, options: ImageOptions) -> Response:
+    service.publish(result)
+    if options.format == "json":
+        return Response(result.to_json(), media_type="application/json")
+    picture = encode(result.draw(), options.format)
+    return Response(
+        picture, headers={"X-Reply-ID": result.id}, media_type=f"image/{options.format}"
+    )

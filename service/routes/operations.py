@@ -79,5 +79,6 @@ async def ready(service: Shared) -> dict[str, bool]:
 
 
 @router.get("/metrics", response_class=Response)
-async def metrics(service: Shared) -> Response:
-    return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+def metrics(service: Shared) -> Response:
+    text = generate_latest(service.metrics.registry) + service.models.metrics()
+    return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -32,3 +32,6 @@ class RedisStore:
             return cast("bytes | None", self._redis.get(f"houghnet:votes:{reply_id}"))
         except redis.RedisError as error:
             raise VoteStoreError(type(error).__name__) from error
+
+    def expire(self) -> None:
+        """Redis does."""

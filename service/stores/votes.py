@@ -6,8 +6,11 @@ from typing import Protocol
 
 from cachetools import TTLCache
 
+from houghnet.models.errors import HoughNetError
+from houghnet.service.settings import MEGABYTE, Settings
 
-class VoteStoreError(Exception):
+
+class VoteStoreError(HoughNetError):
     """The store cannot be reached, or has no room. Detection goes on without it."""
 
 
@@ -15,6 +18,8 @@ class VoteStore(Protocol):
     def put(self, reply_id: str, explanation: bytes) -> None: ...
 
     def get(self, reply_id: str) -> bytes | None: ...
+
+    def expire(self) -> None: ...
 
 
 class MemoryStore:
@@ -35,3 +40,16 @@ class MemoryStore:
     def expire(self) -> None:
         with self._lock:
             self._entries.expire()
+
+
+def open_vote_store(settings: Settings) -> VoteStore:
+    if settings.redis_url is None:
+        return MemoryStore(settings.votes_seconds, settings.votes_mb * MEGABYTE)
+    try:
+        from houghnet.service.stores.redis import RedisStore
+
+        return RedisStore(settings.redis_url.get_secret_value(), settings.votes_seconds)
+    except ImportError:
+        raise HoughNetError("redis_url needs the `redis` extra: pip install '.[redis]'") from None
+    except ValueError as error:
+        raise HoughNetError(f"redis_url: {error}") from None

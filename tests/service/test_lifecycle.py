@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.servers import Server, needs_redis, redis_server, wait_for
+from tests.servers import Server, in_process, needs_redis, redis_server, wait_for
 from tests.support import CAT, houghnet, needs_no_gpu
 
 
@@ -46,7 +46,7 @@ def test_reload_rollback_and_sigterm_lose_no_request(detector, tmp_path):
         assert server.post("/models/mine/rollback").json()["version"] == first["model"]["version"]
 
         with ThreadPoolExecutor(10) as pool:
-            replies = [pool.submit(server.detect, CAT, size=800) for _ in range(10)]
+            replies = [pool.submit(server.detect, CAT, size=512) for _ in range(10)]
             wait_for(
                 lambda: server.metric("houghnet_queue_depth") + sum(r.done() for r in replies) >= 10
             )
@@ -77,11 +77,15 @@ def test_a_bad_start_gives_its_cause_and_no_traceback(arguments, cause):
 
 @needs_redis
 def test_detection_answers_when_redis_is_down(detector):
-    with redis_server() as (url, redis), Server(redis_url=url) as server:
-        votes = server.detect(CAT, size=384).json()["detections"][0]["votes_url"]
-        assert server.get(votes).status_code == 200
+    with redis_server() as (url, redis), in_process(detector, redis_url=url) as app:
+
+        def best():
+            return app.post("/detect?size=384", content=CAT.read_bytes()).json()["detections"][0]
+
+        votes = best()["votes_url"]
+        assert app.get(votes).status_code == 200
         redis.kill()
         redis.wait()
-        assert "votes_url" not in server.detect(CAT, size=384).json()["detections"][0]
-        assert server.get(votes).status_code == 503
-        assert server.metric("houghnet_vote_store_errors_total") == 1
+        assert "votes_url" not in best()
+        assert app.get(votes).status_code == 503
+        assert "houghnet_vote_store_errors_total 1.0" in app.get("/metrics").text

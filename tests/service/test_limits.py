@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from tests.servers import Server, wait_for
+from tests.servers import Server, in_process, start_request, status_of, wait_for
 from tests.support import ASTRONAUT, CAT, clip, panning
 
 
@@ -21,29 +21,31 @@ def tight(detector):
         yield running
 
 
-def start_request(server, path, length, body=b""):
-    connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
-    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer k\r\n"
-    head += f"Content-Length: {length}\r\n\r\n"
-    connection.sendall(head.encode() + body)
-    return connection
-
-
-def status_of(connection):
-    with connection:
-        return int(connection.recv(4096).split()[1])
-
-
 def test_a_large_upload_is_refused_before_it_is_sent_or_as_it_arrives(tight):
     assert status_of(start_request(tight, "/detect", 5_000_000)) == 413
     chunked = tight.post("/detect", content=(bytes(100_000) for _ in range(30)))
     assert (chunked.status_code, "limit of 1 MB" in chunked.json()["detail"]) == (413, True)
 
 
-def test_a_stalled_upload_is_cut_off_and_holds_no_slot(tight):
-    stalled = [start_request(tight, "/detect", 1000, b"x") for _ in range(10)]
+def test_a_stalled_upload_is_cut_off_and_takes_no_room(tight):
+    stalled = [start_request(tight, "/detect", 1000, bytes(10)) for _ in range(500)]
     assert tight.detect(CAT, size=384).status_code == 200
     assert {status_of(connection) for connection in stalled} == {408}
+
+
+def test_a_connection_whose_headers_do_not_come_is_closed(tight):
+    silent, halfway, reused = (
+        socket.create_connection(("127.0.0.1", tight.port), timeout=20) for _ in range(3)
+    )
+    with silent, halfway, reused, start_request(tight, "/detect", 5_000_000) as refused:
+        reused.sendall(b"GET /health/live HTTP/1.1\r\n\r\n")
+        assert b" 200 " in reused.recv(4096)
+        assert b" 413 " in refused.recv(4096)
+        for connection in (halfway, reused, refused):
+            connection.sendall(b"POST /detect HTTP/1.1\r\nHo")
+        for connection in (silent, halfway, reused, refused):
+            while connection.recv(4096):  # which raises if the server leaves it open
+                pass
 
 
 def test_uploads_share_one_disk_budget(tight):
@@ -106,7 +108,8 @@ def test_the_key_guards_images_and_results_but_not_health(tight):
 
 
 def test_a_request_past_its_deadline_is_told_so(detector):
-    with Server(deadline_seconds=0.01) as hasty:
-        reply = hasty.detect(CAT, tasks="masks")
+    reply = in_process(detector, deadline_seconds=0.01).post(
+        "/detect?size=384&tasks=masks", content=CAT.read_bytes()
+    )
     assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
     assert "deadline" in reply.json()["detail"]

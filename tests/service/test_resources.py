@@ -1,5 +1,6 @@
 """Threads, warm-up and memory."""
 
+import copy
 import io
 import json
 import os
@@ -15,6 +16,7 @@ from PIL import Image
 
 from houghnet.inference.replies import Detection
 from houghnet.inference.runtime import cpu
+from houghnet.service import registry
 from houghnet.service.settings import Settings
 from houghnet.service.state import Service
 from houghnet.training.data.audit import Audit
@@ -58,6 +60,7 @@ def test_a_usual_photos_shape_has_run_before_the_server_is_ready(detector, monke
         passes.append((service.models.ready, np.shape(inputs.get("images"))))
         return infer(session, inputs)
 
+    monkeypatch.setattr(registry, "Detector", lambda *_: copy.copy(detector))
     monkeypatch.setattr(cpu.CpuSession, "__call__", watched)
     service.models.load()
     service.models.get()(np.zeros((480, 640, 3), np.uint8))

@@ -1,0 +1,87 @@
+"""`houghnet serve`, with an engine that behaves as a GPU's and costs almost nothing.
+
+`detect` answers each shape as the real graph first did, after 1 ms. Its large maps are handles,
+which only the other sessions and `np.asarray` can read. `/metrics` shows its state.
+"""
+
+import os
+import time
+from dataclasses import replace
+from weakref import WeakSet
+
+import numpy as np
+from starlette.exceptions import HTTPException
+
+from houghnet.cli.main import main
+from houghnet.inference import detector
+from houghnet.service.registry import Registry
+
+ON_HOST = ("boxes", "labels", "priors", "votes", "cells", "hidden", "presence")
+MAX_BATCH = 8
+SECONDS = float(os.environ.get("HOUGHNET_STAND_IN_MS", 1)) / 1000
+PAUSE = os.environ.get("HOUGHNET_STAND_IN_PAUSE")
+"""No batch ends while this file exists."""
+handles, batchers, fetches = WeakSet(), WeakSet(), []
+
+
+class Handle:
+    def __init__(self, array):
+        self.array = array
+        handles.add(self)
+
+    def __getitem__(self, rows):
+        return Handle(self.array[rows])
+
+    def __array__(self, dtype=None, copy=None):
+        fetches.append(self.array.nbytes)
+        return self.array
+
+
+def stand_in(runtime):
+    answers = {}
+
+    def detect(inputs):
+        images = inputs["images"]
+        if images.shape[1:] not in answers:
+            answers[images.shape[1:]] = {
+                name: np.broadcast_to(value, (MAX_BATCH, *value.shape[1:]))
+                for name, value in runtime.sessions["detect"]({"images": images[:1]}).items()
+            }
+        time.sleep(SECONDS)
+        while PAUSE and os.path.exists(PAUSE):
+            time.sleep(0.01)
+        outputs = {name: value[: len(images)] for name, value in answers[images.shape[1:]].items()}
+        return {name: v if name in ON_HOST else Handle(v) for name, v in outputs.items()}
+
+    def taking_handles(session):
+        return lambda inputs: session({k: getattr(v, "array", v) for k, v in inputs.items()})
+
+    sessions = {name: taking_handles(session) for name, session in runtime.sessions.items()}
+    return replace(runtime, sessions=sessions | {"detect": detect}, workers=1, max_batch=MAX_BATCH)
+
+
+def attach(self, bundle, runtime, _, attach=detector.Detector._attach):
+    runtime = stand_in(runtime)
+    batcher = detector.Batcher(runtime.sessions["detect"], runtime.workers, runtime.max_batch)
+    batchers.add(batcher)
+    attach(self, bundle, runtime, batcher)
+
+
+def abandoned(job):
+    try:
+        job.trace.check()
+    except HTTPException:
+        return True
+    return False
+
+
+def metrics(self, metrics=Registry.metrics):
+    queue = list(self.get().batcher._queue)
+    values = {"handles": len(handles), "fetched_bytes": sum(fetches), "runtimes": len(batchers)}
+    values |= {"waiting": len(queue), "abandoned": sum(map(abandoned, queue))}
+    return metrics(self) + "".join(f"{name} {value}\n" for name, value in values.items()).encode()
+
+
+if __name__ == "__main__":
+    detector.Detector._attach, Registry.metrics = attach, metrics
+    main()
