@@ -46,10 +46,10 @@ class _File(BaseModel):
 def read_vott(file: Path, audit: Audit) -> list[Record]:
     """A region with two tags is two objects, as in VoTT's other exports."""
     try:
-        entries = list(_File.model_validate(read_json(file)).assets.values())
+        assets = _File.model_validate(read_json(file)).assets
     except ValidationError as error:
         raise DataError(f"{file} is not a VoTT export: {describe(error)}") from None
-    records = []
+    entries, records = sorted(assets.values(), key=lambda entry: entry.asset.name), []
     for entry, path in zip(entries, locate_all([e.asset.name for e in entries], file), strict=True):
         where, size = f"{file}: {entry.asset.name}", entry.asset.size or _Size()
         records.append(record := Record(where, path, (size.width, size.height), None))
