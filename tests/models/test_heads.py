@@ -61,5 +61,5 @@ def test_a_frame_that_equals_the_reference_casts_no_vote():
     head = TemporalHead(4, 3)
     torch.nn.init.normal_(head.voting.evidence.weight)
     frame = torch.rand(1, 4, 6, 8)
-    assert not head(frame, frame[:, None])[1].any()
-    assert head(frame, frame[:, None].flip(-1))[1].any()
+    assert not head([frame], [frame[:, None]])[1].any()
+    assert head([frame], [frame[:, None].flip(-1)])[1].any()

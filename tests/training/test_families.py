@@ -63,7 +63,8 @@ def test_the_papers_scalable_network_learns_three_tasks_and_its_votes_add_up(dat
     assert {"masks", "keypoints"} < figures.keys()  # whose AP on six objects is too noisy to test
     curves = json.loads((run / "curves" / "whole.json").read_text())
     for loss in ("mask loss", "joints loss", "guesses loss"):
-        assert curves[loss]["49"] < curves[loss]["0"] / 2, loss
+        first, *_, last = curves[loss].values()
+        assert last < first / 2, loss
 
     result = Detector(run)(data.parent / "val" / "0.png", threshold=0, tasks="keypoints")
     pilot = next(n for n, found in enumerate(result.detections) if found.keypoints)
@@ -104,7 +105,8 @@ def test_every_backbone_and_head_trains_and_exports(data, tmp_path, plan):
     recipe = "pretrained = false\n" + SMALL.format(5) + f'family = "paper"\nmasks = false\n{plan}'
     trained(data, tmp_path / "run", recipe)
     curve = json.loads((tmp_path / "run" / "curves" / "whole.json").read_text())["joints loss"]
-    assert curve["4"] < curve["0"]
+    first, *_, last = curve.values()
+    assert last < first
     bundle = export(tmp_path / "run", tmp_path / "bundle", "fp16")
     assert Detector(bundle.folder)(CAT, threshold=0).detections
 
@@ -143,16 +145,18 @@ def test_a_generator_learns_to_invert_colours_and_predict_runs_it(tmp_path, meth
 
 
 @pytest.mark.parametrize("name", sorted(file.stem for file in BUILT_IN.glob("*.toml")))
-def test_a_built_in_recipe_is_valid_and_reads_back_as_written(name, tmp_path):
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_built_in_recipe_is_valid_and_reads_back_as_written(name, on_gpu, tmp_path):
     cuboid, joints = Cuboid((0, 0, 9), (1, 1, 1), 0, 0), np.ones((1, 3), np.float32)
     thing = Instance(1, (0, 0, 9, 9), 81, False, [[0, 0, 9, 0, 9, 9]], joints, cuboid)
     data = Dataset((Category(id=1, name="thing"),), [Sample(1, CAT, 640, 480, [thing])])
-    start = Card.read(BUILT_IN.parents[1] / "models/shipped/coco-votes.json").architecture
-    start = start if name in ("coco-uoi", "coco-hybrid") else None
-    recipe = complete(read_choices(name), data, "run", start, on_gpu=False)
+    start, follows = None, {"coco-hybrid": ["coco"], "coco-votes": ["coco"]}
+    for earlier in (follows | {"coco-uoi": ["coco", "coco-votes"]}).get(name, ()):
+        start = complete(read_choices(earlier), data, "run", start, on_gpu=on_gpu).architecture
+    recipe = complete(read_choices(name), data, "run", start, on_gpu=on_gpu)
     (tmp_path / "recipe.toml").write_bytes(recipe.to_bytes())
     assert (
-        complete(read_choices(str(tmp_path / "recipe.toml")), data, "", start, on_gpu=True)
+        complete(read_choices(str(tmp_path / "recipe.toml")), data, "", start, on_gpu=not on_gpu)
         == recipe
     )
 

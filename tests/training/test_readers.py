@@ -11,7 +11,7 @@ from houghnet.models.errors import DataError
 from houghnet.training.augment.views import View, draw_view
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.splits import hold_out, read_splits
-from houghnet.training.tasks.boxes import objects_in
+from houghnet.training.tasks.views import objects_in
 from tests.support import CAT, SHARED, houghnet, needs_shared, stored_with_orientation
 from tests.training.sets import CLASSES, scenes, write_coco, write_voc, write_yolo
 

@@ -1,27 +1,24 @@
 import numpy as np
 import pytest
 import torch
-from accelerate import Accelerator
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from houghnet.models.heads.dense import DenseHead
+from houghnet.models.heads.pyramid import PyramidHead
 from houghnet.models.ops.boxes import cell_centres
 from houghnet.models.vote_field import COARSE
-from houghnet.training.augment.views import View, draw_view
-from houghnet.training.data.audit import Audit, skeleton_of
+from houghnet.training.augment.views import View
+from houghnet.training.data.audit import skeleton_of
 from houghnet.training.data.dataset import Instance, Sample
-from houghnet.training.data.formats.coco import read_coco
-from houghnet.training.features import CachedFeatures, LiveFeatures
-from houghnet.training.losses.dense import dense_losses, extent_losses, penalty_reduced_focal
+from houghnet.training.losses.aligned import aligned_losses, assign
+from houghnet.training.losses.dense import dense_losses, penalty_reduced_focal
 from houghnet.training.losses.targets import (
     Objects,
     assign_aligned,
     assign_centres,
     gaussian_radius,
 )
-from tests.training.sets import write_coco
 
 POINTS = cell_centres(torch.zeros(10, 12), 16)
 
@@ -45,24 +42,34 @@ def test_aligned_targets_ask_the_best_cell_for_its_iou_and_miss_no_tiny_object()
     assert target.weights[target.boxes[:, 0] == 161].sum() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("objective", ["aligned", "paper"])
+def test_a_batchs_targets_ask_the_best_cell_for_its_iou_and_skip_crowds():
+    boxes = torch.tensor([[[8.0, 8, 136, 136], [165, 5, 168, 8], [0, 140, 190, 160]]])
+    objects = Objects(boxes, torch.tensor([[0, 1, 1]]), torch.tensor([[False, False, True]]))
+    predicted = torch.tensor([8.0, 8, 136, 72]).repeat(1, len(POINTS), 1)
+    predicted[0, 52, 3], predicted[0, 10] = 104, torch.tensor([165, 5, 171, 8])
+    scores = assign(torch.zeros(1, 120, 2), predicted, POINTS, objects).scores[0]
+    assert scores.argmax(dim=0).tolist() == [52, 10]
+    assert scores.amax(dim=0).tolist() == pytest.approx([0.75, 0.5])
+    assert scores[:, 1].count_nonzero() == 1
+
+
+@pytest.mark.parametrize("objective", ["pyramid", "aligned", "paper"])
 def test_no_objects_give_a_finite_loss_and_a_crowd_gives_less(objective):
-    head = DenseHead((4, 4, 4), 16, 1, COARSE)
+    head = PyramidHead((4, 4, 4), 16, 1, COARSE).eval()
     maps = head(*(torch.randn(1, 4, side, side) for side in (8, 4, 2)))
+    maps = maps._replace(objectness=0 * maps.objectness)
 
-    def loss(*crowds):
-        labels = torch.zeros(len(crowds), dtype=torch.long)
-        objects = [Objects(torch.tensor(crowds).reshape(-1, 4), labels, labels == 0)]
-        losses = dense_losses(maps.votes, maps.boxes, objects, 16, objective)
-        return sum((losses | extent_losses(maps.extents, POINTS[:4], objects)).values())
+    def loss(crowd):
+        objects = Objects(torch.tensor([crowd]), torch.tensor([0]), torch.tensor([True]))
+        if objective == "pyramid":
+            return sum(aligned_losses(head, maps, Objects(*(x[None] for x in objects))).values())
+        logits = head.logits(maps)[:, :64].mT.unflatten(2, (8, 8))
+        return sum(dense_losses(logits, maps.boxes[:, :64], [objects], 8, objective).values())
 
-    assert loss([0.0, 0, 32, 64]).item() == pytest.approx(loss().item() / 2)
-    loss().backward()
-    assert all(
-        parameter.grad.isfinite().all()
-        for parameter in head.parameters()
-        if parameter.grad is not None
-    )
+    nothing = loss([0.0, 0, 0, 0])
+    assert loss([0.0, 0, 32, 64]).item() == pytest.approx(nothing.item() / 2, rel=1e-4)
+    nothing.backward()
+    assert all(p.grad.isfinite().all() for p in head.parameters() if p.grad is not None)
 
 
 @pytest.fixture(scope="module")
@@ -94,25 +101,3 @@ def test_pixels_boxes_masks_and_joints_move_together(square, flip, zoom, shift, 
     np.testing.assert_allclose(
         view.keypoints(view.instances, skeleton_of(1, ["left", "right"]))[0], expected
     )
-
-
-def test_the_cache_notices_a_changed_file_view_or_trunk(tmp_path):
-    class Trunk(torch.nn.Conv2d):
-        def forward(self, images):
-            maps = super().forward(images.permute(0, 3, 1, 2).float())
-            return {"stride8": maps, "stride16": maps, "stride32": maps}
-
-    sample = read_coco(write_coco(tmp_path, 2), Audit()).samples[0]
-    live, view = (
-        LiveFeatures(Trunk(3, 4, 8, 8), Accelerator(cpu=True)),
-        draw_view(sample, 0, [160], 0),
-    )
-    cache = CachedFeatures(live, tmp_path / "cache")
-    torch.testing.assert_close(cache([view]), live([view]), atol=2, rtol=0.02)
-    assert cache.has(view)
-    assert not cache.has(draw_view(sample, 2, [160], 0))
-    assert not CachedFeatures(
-        LiveFeatures(Trunk(3, 4, 8, 8), Accelerator(cpu=True)), tmp_path / "cache"
-    ).has(view)
-    Image.new("RGB", (160, 120)).save(sample.path)
-    assert not cache.has(view)

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from accelerate.utils import reduce
-from torch import Tensor
+from torch import Tensor, distributed
 
 from houghnet.models.heads.dense import DenseHead, DenseMaps
 from houghnet.models.ops.boxes import centres, giou_loss, iou, sizes, take
@@ -28,7 +27,11 @@ class Aligned(NamedTuple):
 
 def per_process(count: Tensor) -> Tensor:
     """What to divide a sum over this process's images by, given how many things they hold."""
-    return reduce(count.detach().sum().float(), "mean").clamp(min=1)
+    total = count.detach().sum().float()
+    if not distributed.is_initialized():
+        return total.clamp(min=1)
+    distributed.all_reduce(total)
+    return total.clamp(min=1) / distributed.get_world_size()
 
 
 @torch.no_grad()
