@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --constraint requirements/constraints.txt
 # pip compiles nothing, to install faster, so each module is compiled at its first import, once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test lint benchmark gpu-check shipped
+.PHONY: serve test lint benchmark gpu-check shipped weights
 
 serve: .venv/.installed
 	exec $(BIN)/houghnet serve $(ARGS)
@@ -31,14 +31,25 @@ gpu-check: .venv/.dev
 	$(BIN)/python -m benchmarks devices $(ARGS)
 
 # make shipped DATA=path/to/train.json
-shipped: .venv/.installed
-	$(BIN)/houghnet train --data $(DATA) --recipe coco --out runs/coco
-	$(BIN)/houghnet train --data $(DATA) --recipe coco-hybrid --init runs/coco --out runs/hybrid
-	$(BIN)/houghnet train --data $(DATA) --recipe coco-uoi --init runs/hybrid --out runs/uoi
-	cp runs/hybrid/*.safetensors runs/hybrid/training_images.tsv runs/uoi/uoi.safetensors models/shipped/
-	cp runs/hybrid/card.json models/shipped/coco-hybrid.json
-	cp runs/hybrid/card-without-fusion.json models/shipped/coco-votes.json
-	cp runs/uoi/card.json models/shipped/coco-uoi.json
+shipped: .venv/.dev
+	$(MAKE) weights
+	$(MAKE) graphs
+
+TRAIN ?= $(BIN)/houghnet train
+RECIPE ?= $1
+RUNS ?= runs
+SHIPPED ?= models/shipped
+run = $(TRAIN) --data $(DATA) --recipe $(call RECIPE,$1) --out $(RUNS)/$1 $(if $2,--init $(RUNS)/$2)
+ship = mkdir -p $(SHIPPED)/$2 && cp $(RUNS)/$1/card.json $(SHIPPED)/$2/$1.json && cp $(addprefix $(RUNS)/$1/,$3) $(SHIPPED)/$2
+
+weights:
+	$(call run,coco)
+	$(call run,coco-hybrid,coco)
+	$(call run,coco-votes,coco)
+	$(call run,coco-uoi,coco-votes)
+	$(call ship,coco-hybrid,frozen,*.safetensors *.tsv)
+	$(call ship,coco-votes,tuned,*.safetensors *.tsv)
+	$(call ship,coco-uoi,tuned,uoi.safetensors)
 
 .venv/.installed: pyproject.toml requirements/serve.txt requirements/train.txt requirements/constraints.txt
 	$(PYTHON) -m venv .venv

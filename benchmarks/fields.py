@@ -5,14 +5,19 @@ from copy import deepcopy
 from pathlib import Path
 from unittest.mock import patch
 
+import torch
 from rich.progress import Progress
 from torch import Tensor
 
+from benchmarks.common import load
+from benchmarks.intervals import gain, resampled_ap
 from houghnet.models.checkpoint import load_checkpoint, save_checkpoint
 from houghnet.models.vote_field import VoteField
 from houghnet.models.voting import Voting
 from houghnet.training import pipeline
 from houghnet.training.augment.mosaics import Draws
+from houghnet.training.evaluation.metrics import score
+from houghnet.training.evaluation.validation import detect_all
 from houghnet.training.losses.aligned import aligned_losses
 from houghnet.training.losses.dense import Losses
 from houghnet.training.losses.targets import Objects
@@ -62,3 +67,15 @@ def fields(data: Path, out: Path, recipe: str = "coco", minutes: float | None = 
     architecture = network.config.model_copy(update={"field": CENTRE})
     network.card = network.card.model_copy(update={"architecture": architecture})
     save_checkpoint(network, out / "centre")
+
+
+def compare(data: Path, run: Path) -> None:
+    """The two heads of a run of `fields`, on a COCO file, in float32."""
+    dataset, aps = load(data), []
+    for name, folder in (("The field", run), ("The centre cell", run / "centre")):
+        network = load_checkpoint(folder).to("cuda" if torch.cuda.is_available() else "cpu")
+        found = detect_all(network, dataset.samples, network.detect_alone)
+        figures = score(dataset, found, "boxes").overall
+        print(name, *(f"{k} {100 * v:.1f}" for k, v in figures.items() if k.startswith("ap")))
+        aps.append(resampled_ap(dataset, found))
+    print("The field's gain:", gain(*aps))

@@ -21,6 +21,5 @@ def training(data: Path, recipe: str | None = None, unrelated: Path | None = Non
             print(f"{task}: {figures}")
         if unrelated:
             results = Detector(run)(find_files(unrelated)[:100], explain=False)
-            print(
-                f"It fires on {sum(map(bool, map(len, results)))} of {len(results)} unrelated photos"
-            )
+            fired = sum(len(result) > 0 for result in results)
+            print(f"It fires on {fired} of {len(results)} unrelated photos")

@@ -1,9 +1,8 @@
-"""Union-over-Intersections against the classic second stage, and its failure in crowds."""
+"""What the union adds to the second stage, and its failure in crowds."""
 
-import random
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -16,84 +15,64 @@ from houghnet.inference.preprocess.geometry import Resize, iou
 from houghnet.inference.result import to_detection
 from houghnet.models.backbones.trunk import LEVELS
 from houghnet.models.checkpoint import load_checkpoint
-from houghnet.models.families.detr import DetrNet
-from houghnet.models.heads.dense import DenseMaps
-from houghnet.models.ops.boxes import sizes
-from houghnet.models.ops.decoding import Detections, fast_nms
-from houghnet.models.spec.architectures import DetrArchitecture, UoiConfig
-from houghnet.models.uoi import weakened
-from houghnet.training.augment.views import View, draw_view
+from houghnet.models.ops.boxes import area
+from houghnet.models.ops.decoding import DETECTIONS
+from houghnet.models.spec.architectures import UoiConfig
+from houghnet.models.uoi import ranked
+from houghnet.models.uoi import union as unite
+from houghnet.training.augment.views import View
 from houghnet.training.data.dataset import Sample
-from houghnet.training.engine.loop import fit
-from houghnet.training.evaluation.metrics import score
-from houghnet.training.evaluation.validation import detect_all
-from houghnet.training.features import CachedFeatures, LiveFeatures
-from houghnet.training.recipe import Schedule
-from houghnet.training.tasks.uoi import UoiStage
-from houghnet.training.trainer import make_accelerator
-
-TRIALS = {
-    "uoi": (UoiConfig(), 0),
-    "classic": (UoiConfig(method="classic"), 0),
-    "uoi, poor proposals": (UoiConfig(), 0.2),
-    "classic, poor proposals": (UoiConfig(method="classic"), 0.2),
-    "uoi, top 1": (UoiConfig(top=1), 0),
-    "uoi, top 10": (UoiConfig(top=10), 0),
-}
-"""Each one's merging, and how far its proposals' sides are moved, as a share of their size."""
+from houghnet.training.evaluation.validation import as_input
+from houghnet.training.losses.uoi import match_targets
+from houghnet.training.tasks.uoi import partial
+from houghnet.training.tasks.views import objects_in
 
 
-class Spoiled(DetrNet):
-    spread = 0.0
+@torch.no_grad()
+def union(data: Path, model: str = "coco-uoi") -> None:
+    """One trained stage unites 1 or 5 intersections, of its own proposals or of parts of them.
 
-    def propose(self, maps: DenseMaps, count: int) -> Detections:
-        good = super().propose(maps, count)
-        chance = torch.Generator().manual_seed(int(good.cells.sum()))
-        noise = torch.randn(good.boxes.shape, generator=chance).clamp(-2, 2) * self.spread
-        return good._replace(boxes=good.boxes + noise * sizes(good.boxes).repeat(1, 1, 2))
-
-
-def uoi(train: Path, val: Path, cache: Path, images: int = 1000, seeds: str = "0,1,2") -> None:
-    """Each second stage learns for one epoch on the same proposals of coco-votes, for each seed.
-
-    Only its boxes are judged: the scores stay those of the votes.
+    A part has each side moved inwards by up to a quarter of the box, and parts are grouped as on
+    the poster. Only the stage's own boxes are judged then, with no blend of the leader's.
     """
-    base, accelerator, data = load_checkpoint("coco-votes"), make_accelerator(), load(val)
-    live = LiveFeatures(load_checkpoint("coco-hybrid").trunk, accelerator)
-    source = CachedFeatures(live, cache)
-    samples = random.Random(0).sample(load(train).samples, images)
-    views = [draw_view(sample, 1, (512, 640, 800), 0) for sample in samples]
-    for name, (merging, spread) in TRIALS.items():
-        aps = []
-        for seed in map(int, seeds.split(",")):
-            torch.manual_seed(seed)
-            network = Spoiled(
-                base.card.model_copy(update={"architecture": DetrArchitecture(uoi=merging)})
+    network = load_checkpoint(model).to("cuda" if torch.cuda.is_available() else "cpu")
+    dataset, stage, shipped = load(data), network.uoi, network.config.uoi
+    found, ratios = defaultdict(dict), defaultdict(list)
+    for sample in dataset.samples:
+        view = View(sample, network.card.size)
+        features, maps = network.dense_maps(as_input(network, [view.render()]))
+        whole, objects = (
+            network.dense.propose(maps, DETECTIONS),
+            objects_in(view, network.card.categories),
+        )
+        cuts = torch.rand(whole.boxes.shape, generator=torch.Generator().manual_seed(sample.id)) / 4
+        proposals = {
+            "whole": whole,
+            "partial": whole._replace(boxes=partial(whole.boxes, cuts.to(whole.boxes))),
+        }
+        for kind, top in product(proposals, (1, 5)):
+            grouping = shipped if kind == "whole" else UoiConfig(overlap=0.4)
+            stage.merger.config = config = grouping.model_copy(update={"top": top})
+            output = stage(
+                *(features[k] for k in LEVELS), maps.hidden[1], proposals[kind], DETECTIONS
             )
-            network.dense, network.spread = base.dense.to(memory_format=torch.channels_last), spread
-            with TemporaryDirectory() as folder:
-                fit(
-                    UoiStage(network, lambda _: views, source, 0.1),
-                    Schedule(epochs=1, learning_rate=2e-3),
-                    accelerator,
-                    state_file=Path(folder) / "state",
-                    seed=seed,
-                    on_step=lambda *_: None,
-                    on_epoch=lambda _: None,
-                )
-
-            def detect(view: View, network: DetrNet = network) -> dict[str, torch.Tensor]:
-                features = source([view])
-                with accelerator.autocast():
-                    maps = network.dense(*(features[level] for level in LEVELS))
-                    output = network.run_second_stage(features, maps)
-                leaders = weakened(output.merged, output.leaders)
-                return fast_nms(leaders._replace(boxes=output.merged.boxes))._asdict()
-
-            aps.append(
-                100 * score(data, detect_all(base.card, data, detect), "boxes").overall["ap"]
-            )
-        print(f"{name:<24}AP {np.mean(aps):.2f}, by seed:", *np.round(aps, 2), flush=True)
+            scored = stage.arbiter(output.weigh())
+            scored = scored if kind == "whole" else scored._replace(boxes=output.merged.boxes)
+            arrays = {k: v.cpu().numpy() for k, v in ranked(config, output.merged, scored).items()}
+            found[kind, top][sample.id] = [
+                to_detection("", raw, network.card, (sample.width, sample.height))
+                for raw in ForwardPass(view.fit, arrays).detections(0)
+            ]
+            united = unite(output.merged.parts)[0].cpu()
+            matched = match_targets(united, objects)
+            sure = (matched.overlaps > 0.3) & (scored.logits[0].cpu() > 0)
+            ratios[kind, top] += (area(united) / area(matched.boxes))[sure].tolist()
+    aps = {trial: resampled_ap(dataset, detections) for trial, detections in found.items()}
+    for (kind, top), ap in aps.items():
+        print(
+            f"{kind} proposals, top {top}: AP {ap[0]:.2f}, against top 1 {gain(ap, aps[kind, 1])}."
+            f" The union has {np.median(ratios[kind, top]):.3f} of its object's area"
+        )
 
 
 @torch.no_grad()
@@ -110,8 +89,9 @@ def crowd(clip: Path, truth: Path, every: int = 5) -> None:
     found, counts = defaultdict(dict), defaultdict(lambda: np.zeros(4, int))
     for sample in data.samples:
         fit_ = Resize.plan(sample.width, sample.height, network.card.size)
-        features = network.trunk(torch.from_numpy(fit_.apply(photos[sample.id].pixels))[None])
-        maps = network.dense(*(features[level] for level in LEVELS))
+        features, maps = network.dense_maps(
+            as_input(network, [fit_.apply(photos[sample.id].pixels)])
+        )
         for name, network.uoi.merger.config in plans.items():
             look = ForwardPass(
                 fit_, {k: v.numpy() for k, v in network.postprocess(features, maps).items()}

@@ -47,6 +47,8 @@ class Detection(_Json):
     """x1, y1, x2, y2."""
     mask: Rle | None = None
     keypoints: list[Keypoint] | None = None
+    pose_score: float | None = None
+    """To rank poses by: `score`, times the mean of the joints' scores weighted by themselves."""
     box3d: Box3d | None = None
     track_id: int | None = None
     votes_url: str | None = None

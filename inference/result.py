@@ -187,6 +187,7 @@ def to_detection(
             Keypoint(name=name, x=x, y=y, score=score)
             for name, (x, y), score in zip(card.skeleton.joints, points, scores, strict=True)
         ]
+        detection.pose_score = float(raw.score * (scores @ scores) / max(scores.sum(), 1e-6))
     if camera and (row := raw.task_outputs.get("boxes3d")):
         detection.box3d = lift(row, raw.box, camera_of(camera), float(resize.scale[1]))
     return detection

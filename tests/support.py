@@ -102,7 +102,13 @@ def essence(detections):
     for own in detections:
         row = dict(own) if isinstance(own, dict) else own.model_dump(mode="json", exclude_none=True)
         row |= {"score": _Near(row["score"], 1e-4), "box": _Near(row["box"], 0.05)}
-        rows.append({key: value for key, value in row.items() if key not in ("id", "votes_url")})
+        rows.append(
+            {
+                key: value
+                for key, value in row.items()
+                if key not in ("id", "votes_url", "pose_score")
+            }
+        )
     return rows
 
 

@@ -34,7 +34,9 @@ def read_inputs(
     on_gpu: bool,
     say: Callable[[str], None],
 ) -> Inputs:
-    choices = read_choices(recipe) | ({} if minutes is None else {"minutes": minutes})
+    choices = read_choices(recipe)
+    if minutes is not None:
+        choices["minutes"] = minutes
     if init and choices.get("pretrained") is False:
         raise DataError("the recipe says pretrained = false, so it cannot start from --init")
     if not init and choices.get("pretrained") is not False and family_of(choices) == "detr":

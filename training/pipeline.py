@@ -47,7 +47,7 @@ def train(trainer: Trainer) -> None:
     )
     torch.manual_seed(recipe.seed)
     network = build(card).eval().to(trainer.accelerator.device)
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
     if isinstance(network, DetrNet):
         _train_on_detr(trainer, network)
     else:
@@ -136,8 +136,8 @@ def _model_masks(trainer: Trainer) -> ModelMasks:
             for sample in trainer.train.samples[accelerator.process_index :: len(files)]
             if any(instance.segmentation is None for instance in sample.instances)
         ]
-        masks = label_masks(wanted, model, accelerator.device)
-        masks = trainer.progress.track(masks, len(wanted), description="Labelling masks")
+        labelled = label_masks(wanted, model, accelerator.device)
+        masks = trainer.progress.track(labelled, len(wanted), description="Labelling masks")
         save_tensors({key: torch.from_numpy(np.array(bits)) for key, bits in masks}, file)
     accelerator.wait_for_everyone()
     return {key: bits for file in files for key, bits in load_arrays(file).items()}

@@ -26,5 +26,6 @@ def coco_results(image_id: int | str, detections: Iterable[Detection]) -> list[d
             row["keypoints"] = [
                 v for joint in detection.keypoints for v in (joint.x, joint.y, joint.score)
             ]
+            row["pose_score"] = detection.pose_score
         rows.append(row)
     return rows

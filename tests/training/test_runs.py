@@ -6,19 +6,23 @@ import sys
 from pathlib import Path
 
 import pytest
+import tomli_w
 import torch
 from rich.progress import Progress
 from safetensors.torch import load_file
 
 from houghnet.models.checkpoint import load_checkpoint
 from houghnet.models.errors import DataError
+from houghnet.models.spec.card import Card
+from houghnet.models.spec.names import DEFAULT_MODEL
+from houghnet.training.recipe import read_choices
 from houghnet.training.trainer import Trainer
 from tests.servers import Server, free_port, wait_for
-from tests.support import houghnet
+from tests.support import ROOT, houghnet, thorough
 from tests.training.sets import JOINTS, write_coco
 
 TRAINER = Path(__file__).with_name("trainer.py")
-TINY = 'name = "tiny"\nsize = 160\nviews = 2\n[boxes]\nepochs = 6\n'
+TINY = 'name = "tiny"\nsize = 96\n[boxes]\nepochs = 4\n'
 EXACT = os.environ | {"ACCELERATE_MIXED_PRECISION": "no", "OMP_NUM_THREADS": "1"}
 
 
@@ -30,7 +34,9 @@ def data(tmp_path_factory):
 def start(data, out, launcher=(), **options):
     (recipe := out.with_suffix(".toml")).write_text(TINY)
     return subprocess.Popen(
-        [sys.executable, *launcher, TRAINER, data, out, recipe], env=EXACT, **options
+        [sys.executable, *launcher, TRAINER, "--data", data, "--out", out, "--recipe", recipe],
+        env=EXACT,
+        **options,
     )
 
 
@@ -67,10 +73,9 @@ def test_a_run_that_is_killed_and_then_runs_out_of_disk_ends_the_same(
 def test_two_processes_match_one(data, uninterrupted, tmp_path):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
     assert start(data, tmp_path / "run", torchrun).wait() == 0
-    one, two = (
-        weights(run)["hidden.0.weight"].float() for run in (uninterrupted, tmp_path / "run")
-    )
-    learnt = one - load_checkpoint("coco-votes").dense.hidden[0].weight
+    name = "box_branch.towers.1.0.0.weight"
+    one, two = (weights(run)[name].float() for run in (uninterrupted, tmp_path / "run"))
+    learnt = one - load_checkpoint(DEFAULT_MODEL).dense.get_parameter(name)
     assert (one - two).norm() < 0.05 * learnt.norm()
 
 
@@ -92,7 +97,7 @@ def test_a_bad_or_changed_recipe_touches_nothing(data, uninterrupted, tmp_path, 
 
 def test_own_classes_masks_and_skeleton_from_training_to_serving(tmp_path):
     data, run = write_coco(tmp_path, 21, parts=True), tmp_path / "mine"
-    recipe = "size = 192\nviews = 2\n" + "".join(
+    recipe = "size = 192\n" + "".join(
         f"[{stage}]\nepochs = 10\nlearning_rate = 1e-3\n"
         for stage in ("boxes", "masks", "keypoints")
     )
@@ -118,10 +123,35 @@ def test_own_classes_masks_and_skeleton_from_training_to_serving(tmp_path):
     assert [joint["name"] for row in found for joint in row.get("keypoints", [])] == JOINTS
 
 
+def test_a_short_form_of_make_shipped_runs_from_start_to_end(tmp_path):
+    data = write_coco(tmp_path, 5, parts=True)
+    for name in ("coco", "coco-hybrid", "coco-votes", "coco-uoi"):
+        choices = read_choices(name) | {"size": 96, "held_out": [0], "temporal_pairs": 2}
+        choices.pop("mask_labeller", None)
+        for table in choices.values():
+            if isinstance(table, dict) and table.get("epochs"):
+                table |= {"epochs": 1, "batch_size": 2}
+        (tmp_path / f"{name}.toml").write_text(tomli_w.dumps(choices))
+    settings = {"DATA": data, "RECIPE": f"{tmp_path}/$1.toml", "RUNS": tmp_path / "runs"}
+    settings |= {"SHIPPED": tmp_path / "shipped", "TRAIN": f"{sys.executable} {TRAINER}"}
+    command = ["make", "weights", *(f"{key}={value}" for key, value in settings.items())]
+    subprocess.run(command, cwd=ROOT, check=True)
+
+    def files(folder):
+        return {file.relative_to(folder) for file in folder.glob("*/*") if file.suffix in kinds}
+
+    kinds = (".json", ".safetensors", ".tsv")
+    assert files(tmp_path / "shipped") == files(ROOT / "models" / "shipped")
+    for card in (tmp_path / "shipped").glob("*/coco-*.json"):
+        shipped = ROOT / "models" / card.relative_to(tmp_path)
+        assert Card.read(card).architecture == Card.read(shipped).architecture
+
+
+@thorough
 def test_full_training_with_the_papers_heads_learns_and_exports(tmp_path):
     data, run = write_coco(tmp_path, 11, parts=True), tmp_path / "run"
     (tmp_path / "recipe.toml").write_text(
-        'size = 192\nviews = 1\nobjective = "paper"\nboxes.epochs = 8\n'
+        'size = 192\nobjective = "paper"\nboxes.epochs = 40\n'
         "masks = { epochs = 40, learning_rate = 3e-3 }\n"
         "keypoints = { epochs = 40, learning_rate = 2e-3 }\n"
         'architecture = { tuned_trunk = true, masks = "prototype", keypoints = "bottom-up" }'
@@ -131,6 +161,6 @@ def test_full_training_with_the_papers_heads_learns_and_exports(tmp_path):
     figures = json.loads(houghnet("eval", "--model", run, "--data", data, "--json").stdout)
     assert [figures[task]["ap50"] > 0.5 for task in ("boxes", "masks", "keypoints")] == [True] * 3
     ours, theirs = (
-        load_checkpoint(m).trunk.borrowed.input_projection.weight for m in (run, "coco-votes")
+        load_checkpoint(m).trunk.borrowed.input_projection.weight for m in (run, DEFAULT_MODEL)
     )
     assert not torch.equal(ours, theirs)

@@ -27,7 +27,7 @@ def label_masks(
     """The items of `ModelMasks`, prompted by each object's box."""
     from transformers import SamModel  # which takes seconds to import
 
-    sam = SamModel.from_pretrained(model).to(device).eval()  # type: ignore[arg-type]
+    sam = SamModel.from_pretrained(model).to(device).eval()
     normalise = Normalise((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)).to(device)
     small = [s for s in samples if max(s.width, s.height) <= SMALL]
     groups = [small[start : start + 4] for start in range(0, len(small), 4)]

@@ -91,8 +91,10 @@ def match(dataset: Dataset, found: Mapping[int, Sequence[Detection]], task: Task
     """Match the detections of each sample id, on the samples that are labelled for `task`."""
     samples = dataset.labelled_for(task)
     key = {"boxes": "bbox", "masks": "segmentation", "keypoints": "keypoints"}[task]
+    ranking = "pose_score" if task == "keypoints" else "score"
     results = [
-        {k: row[k] for k in ("image_id", "category_id", "score", key)} | {"index": index}
+        {k: row[k] for k in ("image_id", "category_id", key)}
+        | {"index": index, "score": row.get(ranking) or row["score"]}
         for sample in samples
         for index, row in enumerate(coco_results(sample.id, found[sample.id]))
         if key in row

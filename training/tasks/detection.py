@@ -35,7 +35,8 @@ class DetectionTask(MosaicTask):
         return self
 
     def forward(self, bank: ImageBank, draws: Draws, mosaic: Mosaic) -> Losses:
-        levels, losses = self.levels(mosaic.images, draws), {}
+        levels = self.levels(mosaic.images, draws)
+        losses: Losses = {}
         if "network.dense." in self.rates:
             losses |= self.box_losses(levels, draws, mosaic.objects)
         if "network.masks." in self.rates:

@@ -74,7 +74,7 @@ class HostTask(ViewTask):
         for image, own in enumerate(labels):
             *earlier, last = (Predictions(*(field[image] for field in stage)) for stage in stages)
             matched, positive = self._assign(last, own.objects)
-            losses = _losses(self.config.uoi, last, matched, positive, own.objects)
+            losses = _losses(self.network.config.uoi, last, matched, positive, own.objects)
             for first in earlier:  # it only asks whether there is an object
                 objects = own.objects._replace(labels=0 * own.objects.labels)
                 own_losses = _losses(
@@ -89,16 +89,22 @@ class HostTask(ViewTask):
         for image, (losses, (_, matched, positive)) in enumerate(zip(every, chosen, strict=True)):
             leaders, live = merged.leaders[image], merged.groups.shares[image] > 0
             refined, leading = merged.boxes[image], live & positive[leaders]
-            losses |= refinement_loss(self.config.uoi, refined, matched.rows(leaders), leading)
+            losses |= refinement_loss(
+                self.network.config.uoi, refined, matched.rows(leaders), leading
+            )
         total, head = summed(every), self.network.heads.masks
         if head and (masks := [mask for own in labels for mask in own.masks]):
             total |= mask_losses(head.masks(finest, [own.masked for own in labels]), masks)
         return total
 
     def _assign(self, guesses: Predictions, objects: Objects) -> tuple[MatchedTargets, Tensor]:
-        if self.config.detector == "deformable-detr":
-            return by_matching(guesses, objects, PARTS if self.config.uoi.method == "uoi" else 1)
-        return by_overlap(guesses, objects, PARTS if self.config.detector == "yolov3" else 0)
+        if self.network.config.detector == "deformable-detr":
+            return by_matching(
+                guesses, objects, PARTS if self.network.config.uoi.method == "uoi" else 1
+            )
+        return by_overlap(
+            guesses, objects, PARTS if self.network.config.detector == "yolov3" else 0
+        )
 
 
 def _losses(
