@@ -1,10 +1,11 @@
 """Options that several commands have."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Option
 
+from houghnet.models.spec import names
 from houghnet.models.spec.names import Device, Precision
 
 Model = Annotated[str, Option(help="A shipped name, a bundle or a checkpoint.")]
@@ -13,9 +14,7 @@ PrecisionOption = Annotated[
     Precision | None,
     Option(help="For a model that is not yet a bundle. By default int8 on a CPU, fp16 on a GPU."),
 ]
-Augment = Annotated[
-    Literal["none", "flip", "multiscale"], Option(help="Also look mirrored, or at other scales.")
-]
+Augment = Annotated[names.Augment, Option(help="Also run mirrored, or at other scales.")]
 Data = Annotated[
     Path, Option(help="A labelling tool's export, as a file or a folder: COCO, YOLO, VOC and more.")
 ]

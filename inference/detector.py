@@ -2,8 +2,6 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Unpack, overload
@@ -12,11 +10,12 @@ import numpy as np
 
 from houghnet.inference.explain.explanation import EXPLAINING, explain
 from houghnet.inference.forward_pass import ForwardPass, RawDetection
+from houghnet.inference.frame import Frame, FrameFeatures
 from houghnet.inference.options import OptionArguments, Options
 from houghnet.inference.postprocess.augmenting import average_mirrored, other_scales, soft_nms
 from houghnet.inference.postprocess.nms import demote_duplicates
 from houghnet.inference.preprocess.arguments import as_batch, as_image
-from houghnet.inference.preprocess.geometry import Floats, Resize
+from houghnet.inference.preprocess.geometry import Resize
 from houghnet.inference.preprocess.images import ImageLike, Photo, Pixels, read
 from houghnet.inference.preprocess.tiling import MAX_TILED_SIDE, is_cut, merge, tiles
 from houghnet.inference.replies import ImageSize, ModelName
@@ -32,46 +31,11 @@ from houghnet.inference.runtime.devices import (
 from houghnet.inference.runtime.reference import check_reference
 from houghnet.inference.threads import threaded_map
 from houghnet.inference.trace import Trace
-from houghnet.inference.video.scenes import outline, same_scene
 from houghnet.models.errors import InputError, ModelError
 from houghnet.models.spec.names import DEFAULT_MODEL, Device, Precision
 
 MAX_AUXILIARIES = 2
 INSTANCES_A_RUN = 16
-
-
-@dataclass(eq=False)
-class Frame:
-    """A photo that has passed the network."""
-
-    photo: Photo
-    forward_pass: ForwardPass
-    version: str
-    temporal_inputs: dict[str, str]
-    """The outputs that temporal votes need of it, by the input that each becomes."""
-
-    @cached_property
-    def features(self) -> "FrameFeatures":
-        outputs = self.forward_pass.outputs
-        hidden = {name: np.array(outputs[output]) for name, output in self.temporal_inputs.items()}
-        size = (self.photo.width, self.photo.height)
-        return FrameFeatures(self.version, size, hidden, outline(self.photo.pixels))
-
-
-@dataclass(frozen=True)
-class FrameFeatures:
-    """What a frame leaves behind, to be another's auxiliary."""
-
-    version: str
-    size: tuple[int, int]
-    hidden: dict[str, Floats]
-    outline: Floats
-
-    def continues(self, other: "FrameFeatures") -> bool:
-        ours, theirs = (
-            (m.version, m.size, [x.shape for x in m.hidden.values()]) for m in (self, other)
-        )
-        return ours == theirs and same_scene(self.outline, other.outline)
 
 
 class Detector:
@@ -249,9 +213,8 @@ class Detector:
             mirrored = self._run(plain.resize, np.ascontiguousarray(photo.pixels[:, ::-1]), trace)
             return average_mirrored(plain.detections(0), mirrored.detections(0), photo.width)
         if options.augment == "multiscale":
-            passes = (
-                self._run(r, photo.pixels, trace) for r in other_scales(self.card, plain.resize)
-            )
+            resizes = other_scales(self.card, plain.resize)
+            passes = (self._run(resize, photo.pixels, trace) for resize in resizes)
             return soft_nms(plain.detections(0), [raw for p in passes for raw in p.detections(0)])
         return plain.detections(self._threshold(options))
 
@@ -274,14 +237,10 @@ class Detector:
 
     def _select(self, found: list[RawDetection], options: Options) -> list[RawDetection]:
         """The detections that the caller wants, best first."""
-        if options.classes:
-            found = [
-                raw for raw in found if self.card.categories[raw.label].name in options.classes
-            ]
-        found = demote_duplicates(found, self.card.threshold)
-        return [raw for raw in found if raw.score >= self._threshold(options)][
-            : options.max_detections
-        ]
+        categories, classes = self.card.categories, options.classes
+        found = [raw for raw in found if not classes or categories[raw.label].name in classes]
+        found, threshold = demote_duplicates(found, self.card.threshold), self._threshold(options)
+        return [raw for raw in found if raw.score >= threshold][: options.max_detections]
 
     def _add_parts(self, found: list[RawDetection], options: Options, trace: Trace) -> None:
         """Run the graphs for masks, poses and 3D boxes."""

@@ -34,9 +34,9 @@ class Translator:
     def __call__(self, labels: ImageLike) -> Image.Image:
         """The photo has the label map's shape, and the model's `size` as its long side."""
         photo = read(labels, self.card.size)
-        fit = Resize.plan(photo.width, photo.height, self.card.size)
-        picture = self._generate({"images": fit.apply(photo.pixels)[None]})["picture"][0]
-        pixels = np.rint((picture[: fit.content[1], : fit.content[0]] + 1) * 127.5)
-        scale = self.card.size / max(fit.original)
-        width, height = (max(1, round(side * scale)) for side in fit.original)
+        plan = Resize.plan(photo.width, photo.height, self.card.size)
+        picture = self._generate({"images": plan.apply(photo.pixels)[None]})["picture"][0]
+        pixels = np.rint((picture[: plan.content[1], : plan.content[0]] + 1) * 127.5)
+        scale = self.card.size / max(plan.original)
+        width, height = (max(1, round(side * scale)) for side in plan.original)
         return Image.fromarray(resize(pixels.astype(np.uint8), width, height))

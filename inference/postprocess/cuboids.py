@@ -32,9 +32,9 @@ def wrapped(angle: float) -> float:
 def corners(location: ArrayLike, dimensions: ArrayLike, yaw: float) -> NDArray[np.float64]:
     """[8, 3]. Bit 4 of a corner's number is the front, 2 the top and 1 the side."""
     height, width, length = np.asarray(dimensions)
-    own = np.array(list(product((-length / 2, length / 2), (0, -height), (-width / 2, width / 2))))
+    local = np.array([*product((-length / 2, length / 2), (0, -height), (-width / 2, width / 2))])
     cos, sin = math.cos(yaw), math.sin(yaw)
-    return own @ np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]]) + np.asarray(location)
+    return local @ np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]]) + np.asarray(location)
 
 
 def describe(

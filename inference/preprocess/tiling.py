@@ -16,7 +16,7 @@ from houghnet.inference.preprocess.images import Photo, Pixels
 MAX_TILES = 36
 """A photo that would need more at full resolution gets larger tiles."""
 MAX_TILED_SIDE = 4096
-OVERLAP = 1 / 6
+OVERLAP = 3 / 16
 """The least that neighbours share, as a part of a tile's long side."""
 EDGE = 0.01
 SAME_OBJECT = 0.5

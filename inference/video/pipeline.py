@@ -6,7 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from houghnet.inference.detector import Detector, Frame
+from houghnet.inference.detector import Detector
+from houghnet.inference.frame import Frame
 from houghnet.inference.options import Options
 from houghnet.inference.preprocess.images import open_file
 from houghnet.inference.result import Result

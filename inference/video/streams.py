@@ -7,8 +7,9 @@ from typing import Unpack
 
 import numpy as np
 
-from houghnet.inference.detector import MAX_AUXILIARIES, Detector, Frame, FrameFeatures
+from houghnet.inference.detector import MAX_AUXILIARIES, Detector
 from houghnet.inference.forward_pass import RawDetection
+from houghnet.inference.frame import Frame, FrameFeatures
 from houghnet.inference.options import OptionArguments, Options
 from houghnet.inference.preprocess.arguments import as_image
 from houghnet.inference.preprocess.images import ImageLike, Pixels

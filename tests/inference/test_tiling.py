@@ -7,7 +7,7 @@ from houghnet.inference.preprocess.tiling import MAX_TILES, tiles
 
 
 @given(st.integers(801, 8000), st.integers(1, 8000), st.booleans())
-def test_tiles_cover_the_photo_and_overlap_by_a_sixth(long, other, turned):
+def test_tiles_cover_the_photo_and_overlap(long, other, turned):
     size = (other, long) if turned else (long, other)
     photo = Photo.of(np.broadcast_to(np.uint8(0), (size[1], size[0], 3)))
     resizes = [resize for resize, _ in tiles(photo, 800)]
@@ -15,7 +15,7 @@ def test_tiles_cover_the_photo_and_overlap_by_a_sixth(long, other, turned):
     for axis, length in enumerate(size):
         starts, side = sorted({r.origin[axis] for r in resizes}), resizes[0].original[axis]
         assert (starts[0], starts[-1] + side) == (0, length)
-        assert np.diff(starts).max(initial=-800) <= side - 800 // 6
+        assert np.diff(starts).max(initial=-800) <= side - 150
 
 
 def test_tiles_are_batched(detector, monkeypatch):
