@@ -82,7 +82,7 @@ def _report(tracks: Tracks, people: Tracks) -> None:
 
 
 def _fit(detector: Detector, path: Path, people: Tracks, every: int) -> None:
-    """Detect once. A candidate is scored on the first half, at each phase of `every`."""
+    """Detect once. Then score candidates on the first half, and report on both."""
     options, seen, history = Options(classes=("person",), explain=False), [], []
     with path.open("rb") as file:
         clip = Clip(file)
@@ -100,12 +100,14 @@ def _fit(detector: Detector, path: Path, people: Tracks, every: int) -> None:
     def run(config: TrackerConfig, numbers: range) -> Tracks:
         tracker, tracks = Tracker(count(1), detector.card.threshold, config), {}
         for number in numbers:
-            matched = tracker.update(seen[number], float(every / clip.rate)).values()
+            matched = tracker.update(seen[number], float(numbers.step / clip.rate)).values()
             tracks[number] = _table([(each.id, *each.last.box) for each in matched])
         return tracks
 
     def score(config: TrackerConfig) -> float:
-        halves = (range(first, len(seen) // 2, every) for first in range(every))
+        # Most weight is on `every`, but the defaults must serve other frame rates too.
+        starts = [(0, 1), *product(range(every), [every]), (0, 3 * every), (every, 3 * every)]
+        halves = (range(first, len(seen) // 2, step) for first, step in starts)
         return float(np.mean([_objective(run(config, half), people) for half in halves]))
 
     grid = random.Random(0).sample(list(product(*CHOICES.values())), 100)

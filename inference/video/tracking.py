@@ -19,6 +19,8 @@ DUPLICATE_IOU = 0.8
 """Two boxes that overlap more are one object, whatever their labels."""
 RELABEL_IOU = 0.6
 """A track takes a detection of a class that is new to it only where it was last seen."""
+SURE_MARGIN = 0.75
+"""A detection with this margin confirms its track at once, as a fast object is soon gone."""
 LABEL_SECONDS = 3
 """How fast a track forgets its scores for each class."""
 TRACKLET_FRAMES = 6
@@ -37,19 +39,19 @@ class TrackerConfig:
     the cosine distance of two embeddings.
     """
 
-    start_margin: float = 0.3
+    start_margin: float = 0.2
     """A detection with less starts no tracklet, and is matched after the others."""
-    match_cost: float = 0.6
+    match_cost: float = 0.5
     """BoT-SORT's limit on 1 - IoU."""
-    match_distance: float = 0.2
+    match_distance: float = 0.25
     """BoT-SORT also matches boxes that touch, and are nearer in appearance than this."""
-    reid_distance: float = 0.27
+    reid_distance: float = 0.31
     """A lost track takes a detection that is nearer than this."""
     reid_seconds: float = 3
     """How long a lost track is kept."""
-    reid_speed: float = 0.5
+    reid_speed: float = 1
     """How far a lost object may go in a second, in lengths of its box."""
-    confirm_seconds: float = 0.12
+    confirm_seconds: float = 0.18
     """A track is reported once the sum of its margins, times the frame interval, reaches this."""
 
 
@@ -188,7 +190,7 @@ class Tracker:
     def _observe(self, track: Track, observation: Observation, interval: float) -> None:
         margin = self._margin(observation.score)
         track.last, track.lost_frames, track.lost_seconds = observation, 0, 0
-        track.evidence += margin * interval
+        track.evidence += math.inf if margin >= SURE_MARGIN else margin * interval
         track.appearance = 0.9 * track.appearance + (margin + 0.01) * observation.embedding
         kept = math.exp(-min(interval / LABEL_SECONDS, 1 / 3))
         scores = {label: kept * score for label, score in track.class_scores.items()}

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from contextlib import suppress
 from fractions import Fraction
 
@@ -17,7 +18,7 @@ from houghnet.inference.predict.sources import find_sources
 from houghnet.inference.video.clips import Clip
 from houghnet.inference.video.writer import ClipWriter
 from houghnet.models.errors import InputError, UnsupportedMediaError
-from tests.support import ASTRONAUT, CAT, COFFEE, clip, encoded, panning
+from tests.support import ASTRONAUT, CAT, COFFEE, ROOT, clip, encoded, panning
 
 SMALL = Image.open(CAT).resize((96, 64))
 MOVING = [SMALL.rotate(3 * number) for number in range(30)]
@@ -174,6 +175,15 @@ def test_predict_writes_mot_and_csv_and_keeps_the_frames_of_a_short_file(detecto
     )
     assert "ends early" in cause
     assert len(read((out / "drawn" / "short.mkv.mp4").read_bytes())) == 1
+
+
+def test_the_documented_examples_run(tmp_path, monkeypatch, capsys, detector):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/video.md").read_text(), re.DOTALL)
+    (tmp_path / "export").symlink_to(ROOT / "export")
+    (tmp_path / "clip.mp4").write_bytes(clip(panning(ASTRONAUT, 2)))
+    monkeypatch.chdir(tmp_path)
+    exec(example.replace("Detector()", "detector"), {"detector": detector})
+    assert capsys.readouterr().out.startswith("0 0.0 [1")
 
 
 def test_the_last_line_of_a_reply_says_what_was_lost(server):

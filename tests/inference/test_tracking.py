@@ -67,6 +67,7 @@ def test_another_class_nearby_does_not_take_a_lost_track():
 def test_a_weak_detection_is_reported_if_it_stays_or_if_all_are_asked_for():
     weak = [[seen(0, score=0.4)]]
     assert run([[], *weak]) == [[], [None]]
+    assert run([[], [seen(0, score=0.9)]]) == [[], [(1, PERSON)]]
     assert run([[], *weak * 30])[-1] == [(1, PERSON)]
     assert run([[], *weak], confirm=True) == run([[], *weak], interval=5) == [[], [(1, PERSON)]]
 
