@@ -16,7 +16,7 @@ from houghnet.cli.main import main
 from houghnet.inference import detector
 from houghnet.service.registry import Registry
 
-ON_HOST = ("boxes", "labels", "priors", "votes", "cells", "hidden", "presence")
+MAPS = ("stride", "dense", "objectness")
 MAX_BATCH = 8
 SECONDS = float(os.environ.get("HOUGHNET_STAND_IN_MS", 1)) / 1000
 PAUSE = os.environ.get("HOUGHNET_STAND_IN_PAUSE")
@@ -42,16 +42,17 @@ def stand_in(runtime):
 
     def detect(inputs):
         images = inputs["images"]
-        if images.shape[1:] not in answers:
-            answers[images.shape[1:]] = {
+        key = images.shape[1:], images[0, ::64, ::64].any()  # the warm-up's black has no objects
+        if key not in answers:
+            answers[key] = {
                 name: np.broadcast_to(value, (MAX_BATCH, *value.shape[1:]))
                 for name, value in runtime.sessions["detect"]({"images": images[:1]}).items()
             }
         time.sleep(SECONDS)
         while PAUSE and os.path.exists(PAUSE):
             time.sleep(0.01)
-        outputs = {name: value[: len(images)] for name, value in answers[images.shape[1:]].items()}
-        return {name: v if name in ON_HOST else Handle(v) for name, v in outputs.items()}
+        outputs = {name: value[: len(images)] for name, value in answers[key].items()}
+        return {name: Handle(v) if name.startswith(MAPS) else v for name, v in outputs.items()}
 
     def taking_handles(session):
         return lambda inputs: session({k: getattr(v, "array", v) for k, v in inputs.items()})
