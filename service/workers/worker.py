@@ -21,7 +21,7 @@ from houghnet.service.admission import Usage
 from houghnet.service.app import create_app
 from houghnet.service.connections import http_server
 from houghnet.service.metrics import SHARED_FOLDER
-from houghnet.service.process import prepare_process
+from houghnet.service.process import prepare_process, reuse_image_memory
 from houghnet.service.settings import Settings
 from houghnet.service.state import Out, Service
 from houghnet.service.stores.votes import open_vote_store
@@ -92,6 +92,7 @@ def run_worker(settings: Settings, links: Links) -> None:
     watcher = threading.Thread(target=_exit_with_engine, daemon=True)
     watcher.start()
     prepare_process()
+    reuse_image_memory()
     cv2.setNumThreads(1)  # the other cores have workers of their own
     service = WorkerService(settings, links)
     server = http_server(create_app(service), settings.upload_seconds)
