@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from PIL import Image
 
+from houghnet.models.spec.names import DEFAULT_MODEL
 from tests.support import (
     ASTRONAUT,
     CAT,
@@ -19,11 +20,11 @@ from tests.support import (
 
 
 def test_http_gives_what_python_gives(server, detector):
-    reply = server.detect(ASTRONAUT, tasks="boxes,masks,keypoints").json()
+    reply = server.detect(ASTRONAUT, size=384, tasks="boxes,masks,keypoints").json()
     assert list(reply) == ["id", "model", "image", "detections", "timing_ms"]
     assert reply["image"] == {"width": 448, "height": 512}
     assert list(reply["timing_ms"]) == ["decode", "queue", "infer", "total"]
-    expected = detector(ASTRONAUT, tasks="boxes,masks,keypoints").detections
+    expected = detector(ASTRONAUT, size=384, tasks="boxes,masks,keypoints").detections
     assert essence(reply["detections"]) == essence(expected) != []
 
 
@@ -72,7 +73,7 @@ def test_the_drawn_picture(server, name):
         ({"classes": "unicorn"}, 422, "no class 'unicorn'"),
         ({"tasks": "depth"}, 422, "tasks"),
         ({"image": "http://127.0.0.1/photo.jpg"}, 422, "not text or a URL"),
-        ({"model": "other"}, 404, "only coco-hybrid"),
+        ({"model": "other"}, 404, f"only {DEFAULT_MODEL}"),
     ],
 )
 def test_a_bad_option_is_named(server, options, status, cause):

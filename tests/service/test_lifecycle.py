@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from houghnet.models.spec.names import DEFAULT_MODEL
 from tests.servers import Server, in_process, needs_redis, redis_server, wait_for
 from tests.support import CAT, houghnet, needs_no_gpu
 
@@ -16,11 +17,11 @@ def edit(file, **changes):
 def test_reload_rollback_and_sigterm_lose_no_request(detector, tmp_path):
     bundle = shutil.copytree(detector.bundle.folder, tmp_path / "bundle")
     edit(bundle / "card.json", name="mine", size=384)
-    with Server("--model", bundle, "--model", "coco-hybrid", api_key="k", wait=False) as server:
+    with Server("--model", bundle, "--model", DEFAULT_MODEL, api_key="k", wait=False) as server:
         server.wait("live")
         assert server.get("/health/ready").status_code == server.detect(CAT).status_code == 503
         server.wait("ready")
-        assert [model["name"] for model in server.get("/models").json()] == ["mine", "coco-hybrid"]
+        assert [model["name"] for model in server.get("/models").json()] == ["mine", DEFAULT_MODEL]
         first = server.detect(CAT).json()
 
         edit(bundle / "bundle.json", version="second")
@@ -56,7 +57,7 @@ def test_reload_rollback_and_sigterm_lose_no_request(detector, tmp_path):
 
 
 def test_without_a_key_nobody_can_reload(server):
-    assert server.post("/models/coco-hybrid/reload").status_code == 403
+    assert server.post(f"/models/{DEFAULT_MODEL}/reload").status_code == 403
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
+from houghnet.models.spec.names import DEFAULT_MODEL
 from tests.servers import Server, in_process, start_request, status_of, wait_for
 from tests.support import ASTRONAUT, CAT, clip, panning
 
@@ -97,9 +98,9 @@ def test_the_key_guards_images_and_results_but_not_health(tight):
             "/video",
             "/video/clip",
             "/v1/vision/detection",
-            "/models/coco-hybrid/reload",
+            f"/models/{DEFAULT_MODEL}/reload",
         ]
-        for path in [*paths, "/v2/models/coco-hybrid/infer"]:
+        for path in [*paths, f"/v2/models/{DEFAULT_MODEL}/infer"]:
             assert stranger.post(path, content=CAT.read_bytes()).status_code == 401
         assert stranger.get("/votes/" + "0" * 32).status_code == 401
         assert {stranger.get(path).status_code for path in ("/", "/health/ready", "/metrics")} == {

@@ -52,7 +52,7 @@ def test_two_replicas_share_votes_and_survive_the_loss_of_one(detector, monkeypa
             )
             os.kill(victim, signal.SIGKILL)
             wait_for(lambda: detect().status_code == 200)
-            assert {client.get(votes).status_code for _ in range(10)} == {200}
+            assert {client.get(f"{votes}?format=json").status_code for _ in range(10)} == {200}
         finally:
             serve.shutdown()
             ray.shutdown()

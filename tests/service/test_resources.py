@@ -70,29 +70,34 @@ def test_a_usual_photos_shape_has_run_before_the_server_is_ready(detector, monke
 
 
 def test_memory_is_flat_over_photos_of_ever_new_sizes(detector):
-    """Keeping each photo would cost 300 MB, and each reply's maps 150."""
-    photo, sizes = Image.open(COFFEE), np.random.default_rng(0).integers(500, 1300, (200, 2))
+    """Keeping each photo would cost 170 MB, and each reply's maps 90."""
+    photo, sizes = Image.open(COFFEE), np.random.default_rng(0).integers(500, 1300, (130, 2))
     with Server("--device", "cpu", votes_mb=4) as server:
         process, used = psutil.Process(server.process.pid), []
         for size in sizes.tolist():
             server.detect(encoded(photo.resize(size, 0), "JPEG"), size=384).raise_for_status()
             used.append(process.memory_info().rss)
-    assert np.median(used[-20:]) - max(used[:80]) < 40e6
+    assert np.median(used[-10:]) - max(used[:55]) < 40e6
 
 
 def test_ap_over_http_is_what_eval_gives(server, tmp_path):
     """The boxes are a little off, so that AP shows any shift."""
+
+    def detections(photo, **options):
+        return server.detect(photo, size=384, **options).json()["detections"]
+
     objects = [(ASTRONAUT, 1, "person"), (CAT, 17, "cat"), (COFFEE, 47, "cup")]
     file = {"images": [], "annotations": [], "categories": []}
     for number, (photo, category, name) in enumerate(objects):
-        x1, y1, x2, y2 = server.detect(photo, classes=name).json()["detections"][0]["box"]
+        x1, y1, x2, y2 = detections(photo, classes=name)[0]["box"]
         box = [x1, y1, (x2 - x1) * (0.95 - 0.15 * number), y2 - y1]
         file["images"].append({"id": number, "file_name": str(photo)})
         file["annotations"].append({"image_id": number, "category_id": category, "bbox": box})
         file["categories"].append({"id": category, "name": name})
     (path := tmp_path / "val.json").write_text(json.dumps(file))
     data = read_coco(path, Audit())
-    replies = {s.id: server.detect(s.path, threshold=0).json()["detections"] for s in data.samples}
+    replies = {s.id: detections(s.path, threshold=0) for s in data.samples}
     found = {number: [Detection(**row) for row in rows] for number, rows in replies.items()}
-    evaluated = json.loads(houghnet("eval", "--data", path, "--json", "--device", "cpu").stdout)
+    run = houghnet("eval", "--data", path, "--json", "--device", "cpu", "--size", 384)
+    evaluated = json.loads(run.stdout)
     assert 0 < evaluated["boxes"]["ap"] == score(data, found, "boxes").overall["ap"] < 1

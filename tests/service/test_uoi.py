@@ -31,7 +31,7 @@ def test_a_united_detection_has_voters_and_parts(uoi):
 
 
 def test_another_model_says_that_it_has_no_parts(server):
-    url = server.detect(ASTRONAUT).json()["detections"][0]["votes_url"]
+    url = server.detect(ASTRONAUT, size=384).json()["detections"][0]["votes_url"]
     reply = server.get(url, params={"view": "parts"})
     assert (reply.status_code, "UoI model" in reply.json()["detail"]) == (422, True)
 
