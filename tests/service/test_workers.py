@@ -108,6 +108,11 @@ def test_workers_give_what_python_gives_and_maps_stay_in_the_engine(farm, detect
     wait_for(lambda: farm.metric("handles") == 0)
 
 
+@pytest.mark.parametrize("query", ["tile=true&tasks=masks", "augment=flip", "format=jpeg"])
+def test_other_kinds_of_request_run_in_workers(farm, query):
+    assert farm.post(f"/detect?size=384&{query}", content=PHOTO).status_code == 200
+
+
 def test_a_stream_has_one_history_whichever_worker_gets_its_frames(farm):
     for stream in STREAMS:
         # A new size starts new tracks. A worker that missed this frame would count from 1.
