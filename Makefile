@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --constraint requirements/constraints.txt
 # pip compiles nothing, to install faster, so each module is compiled at its first import, once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test lint benchmark gpu-check shipped weights
+.PHONY: serve test lint benchmark gpu-check graphs shipped weights
 
 serve: .venv/.installed
 	exec $(BIN)/houghnet serve $(ARGS)
@@ -30,6 +30,10 @@ gpu-check: .venv/.dev
 	$(PIP) --editable '.[gpu]'
 	$(BIN)/python -m benchmarks devices $(ARGS)
 
+# After a change to the shipped weights, or to what their graphs compute. ARGS may name models.
+graphs: .venv/.dev
+	$(BIN)/python -m houghnet.export.shipping $(ARGS)
+
 # make shipped DATA=path/to/train.json
 shipped: .venv/.dev
 	$(MAKE) weights
@@ -51,11 +55,11 @@ weights:
 	$(call ship,coco-votes,tuned,*.safetensors *.tsv)
 	$(call ship,coco-uoi,tuned,uoi.safetensors)
 
-.venv/.installed: pyproject.toml requirements/serve.txt requirements/train.txt requirements/constraints.txt
+.venv/.installed: pyproject.toml requirements/serve.txt requirements/constraints.txt
 	$(PYTHON) -m venv .venv
 	$(PIP) --no-compile --editable .
 	touch $@
 
-.venv/.dev: .venv/.installed requirements/dev.txt
-	$(PIP) --no-compile --requirement requirements/dev.txt
+.venv/.dev: .venv/.installed requirements/train.txt requirements/dev.txt
+	$(PIP) --no-compile --requirement requirements/train.txt --requirement requirements/dev.txt
 	touch $@

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from houghnet.models.errors import HoughNetError
+from houghnet.models.extras import extras_named
 from houghnet.models.spec.names import DEFAULT_MODEL, Augment, Device, Precision
 from houghnet.terminal import console, progress
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from houghnet.training.evaluation.evaluate import Evaluation
 
 
+@extras_named(HoughNetError)
 def train(
     data: str | Path,
     out: str | Path,
@@ -50,6 +53,7 @@ def train(
     return evaluation
 
 
+@extras_named(HoughNetError)
 def evaluate(
     data: str | Path,
     model: "str | Path | Detector" = DEFAULT_MODEL,
@@ -74,19 +78,31 @@ def evaluate(
     return _score(detector, dataset, Path(out) if out else None, size=size, augment=augment)
 
 
+@extras_named(HoughNetError)
 def export(
     model: str | Path,
     out: str | Path,
     precision: Precision = "fp32",
     engine: Literal["onnx", "tensorrt"] = "onnx",
+    shape: tuple[int, int] | None = None,
 ) -> Path:
-    """Write a bundle of verified ONNX graphs to `out`, and return that folder."""
+    """Write a bundle of verified ONNX graphs to `out`, and return that path.
+
+    With `shape`, a width and a height, `out` is instead one boxes-only graph of that input.
+    """
     from houghnet.export import bundling
     from houghnet.inference import Detector
     from houghnet.inference.runtime.bundle import ENGINES
     from houghnet.inference.runtime.devices import choose_device
 
     out, say = Path(out), console(stderr=True).print
+    if shape:
+        from houghnet.export.standalone import export_standalone
+
+        if engine == "tensorrt":
+            raise HoughNetError("TensorRT engines are built for a bundle: leave out the shape")
+        export_standalone(model, out, precision, *shape)
+        return out
     if engine == "tensorrt":
         choose_device("tensorrt")
     bundling.export(model, out, precision, say)

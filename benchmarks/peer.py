@@ -9,7 +9,7 @@ from fastapi import Request
 from PIL import Image
 from transformers import AutoImageProcessor, DetrForObjectDetection
 
-from houghnet.models.backbones.detr import REPOSITORY
+from houghnet.models.weights import REPOSITORY
 
 
 class Detr(litserve.LitAPI):

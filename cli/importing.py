@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from houghnet.models.errors import ModelError
+from houghnet.models.files import exit_on_sigterm
 from houghnet.terminal import console
 
 
@@ -28,6 +29,7 @@ def import_checkpoint(
     from houghnet.models.checkpoint import save_checkpoint
     from houghnet.training.calibration import calibrate_backbone, photos_in, save_calibration
 
+    exit_on_sigterm()
     known, say = presets(), console(stderr=True).print
     if (name := preset or file.stem) not in known:
         raise ModelError(f"there is no preset {name}. Give --preset one of: {', '.join(known)}")

@@ -7,6 +7,7 @@ import typer
 
 from houghnet.cli import analyze, data, evaluate, export, importing, label, predict, serve, train
 from houghnet.models.errors import HoughNetError
+from houghnet.models.extras import extras_named
 
 app = typer.Typer(
     help="Detection that can show why it saw what it saw.",
@@ -29,6 +30,7 @@ app.add_typer(data.app, name="data")
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        app(prog_name="houghnet")
+        with extras_named(HoughNetError):
+            app(prog_name="houghnet")
     except (HoughNetError, OSError) as error:  # a full disk, or a folder that is not ours
         sys.exit(f"error: {error}")

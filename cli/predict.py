@@ -1,7 +1,5 @@
 """`houghnet predict`."""
 
-import signal
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +15,7 @@ from houghnet.cli.shared import (
     Threshold,
     Tile,
 )
+from houghnet.models.files import exit_on_sigterm
 from houghnet.models.spec.names import DEFAULT_MODEL
 from houghnet.terminal import console, progress
 
@@ -66,7 +65,7 @@ def predict(
     options = Options.parse(chosen | {"augment": augment, "camera": camera})
     formats = choose_formats(format or (), options)
     # An exception lets unfinished files be removed, as after Ctrl-C.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    exit_on_sigterm()
     say = console(stderr=True).print
     if live := find_live(sources, say):
         record(live, out, Detector(model, device, precision), options, formats, draw, every, say)

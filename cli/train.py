@@ -8,6 +8,7 @@ from typer import Option
 from houghnet import workflows
 from houghnet.cli.evaluate import show
 from houghnet.cli.shared import Data
+from houghnet.models.files import exit_on_sigterm
 from houghnet.terminal import console
 
 
@@ -21,6 +22,7 @@ def train(
     ] = None,
 ) -> None:
     """Train on your own data, export the result and score it."""
+    exit_on_sigterm()
     if evaluation := workflows.train(data, out, recipe, init, minutes):
         show(evaluation)
     if workflows.is_main_process():

@@ -19,12 +19,6 @@ FROM serving-packages AS training-packages
 RUN pip install --requirement /requirements/train.txt
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
 
-FROM training-packages AS int8-bundle
-RUN houghnet export coco-hybrid --precision int8 --out /models/coco-hybrid
-
-FROM training-packages AS fp16-bundle
-RUN houghnet export coco-hybrid --precision fp16 --out /models/coco-hybrid
-
 FROM serving-packages AS cpu-packages
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
 
@@ -32,7 +26,17 @@ FROM serving-packages AS gpu-packages
 RUN pip install --requirement /requirements/gpu.txt
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
 
+FROM cpu-packages AS int8-bundle
+RUN houghnet export coco-hybrid --precision int8 --out /models/coco-hybrid
+
+FROM cpu-packages AS fp16-bundle
+RUN houghnet export coco-hybrid --precision fp16 --out /models/coco-hybrid
+
 FROM base AS train
+# torch sends some CUDA operators to Triton, which compiles C at its first call.
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=training-packages /opt/venv /opt/venv
 USER 1000
 WORKDIR /workspace

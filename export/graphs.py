@@ -33,7 +33,10 @@ class MainGraph(Graph[Network]):
     axes: ClassVar = {"images": {0: "batch", 1: "32*h", 2: "32*w"}}
 
     def forward(self, images: Tensor) -> Tensors:
-        return self.network(images)
+        outputs: Tensors = self.network(images)
+        if "priors" in outputs:
+            outputs["scores"] = (outputs["priors"] + outputs["votes"]).sigmoid()
+        return outputs
 
 
 def _levels(name: str, first: int, frames: dict[int, str]) -> dict[str, dict[int, str]]:

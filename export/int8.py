@@ -1,27 +1,23 @@
 """INT8 layers, written as QuantizeLinear and DequantizeLinear pairs from stored ranges."""
 
-from typing import Any
-
 import numpy as np
 import onnx
 import onnx_ir as ir
-from numpy.typing import NDArray
-from onnx_ir.passes.common import RemoveUnusedNodesPass, TopologicalSortPass
 
-Calibration = dict[str, NDArray[np.float32]]
+from houghnet.export.editing import constant, layer_name, tidied
+from houghnet.inference.runtime.rounding import is_rounded, round_layer
+from houghnet.models.weights import Weights
 
 
-def quantise(proto: onnx.ModelProto, calibration: Calibration) -> onnx.ModelProto:
+def quantise(proto: onnx.ModelProto, calibration: Weights) -> onnx.ModelProto:
     """Quantise each convolution and linear layer that `calibration` names. The rest is float32."""
     model = ir.from_proto(proto)
     rounded: dict[ir.Value, ir.Value] = {}
     for node in list(model.graph):
-        name = _layer_name(node)
-        if f"{name}.range" not in calibration:
+        name = layer_name(node)
+        if name is None or not is_rounded(name, calibration):
             continue
-        (low, high), mean = calibration[f"{name}.range"], calibration[f"{name}.mean"]
-        if len(mean) == 3:
-            continue  # rounding the stem costs twice the error of all the rest, and saves little
+        low, high = calibration[f"{name}.range"]
         source = node.inputs[0]
         assert source is not None
         # Max pooling commutes with rounding, and is several times faster on bytes.
@@ -36,11 +32,8 @@ def quantise(proto: onnx.ModelProto, calibration: Calibration) -> onnx.ModelProt
                 for reader, index in readers if low == 0 else ():
                     reader.replace_input_with(index, new)
         node.replace_input_with(0, rounded[source])
-        # Without VNNI, a CPU adds two products in 16 bits, and signed inputs make large bytes.
-        _round_weights(model.graph, node, mean, 127 if low == 0 else 63)
-    TopologicalSortPass()(model)
-    RemoveUnusedNodesPass()(model)
-    return ir.to_proto(model)
+        _round_weights(model.graph, node, name, calibration)
+    return tidied(model)
 
 
 def _bias_slot(node: ir.Node) -> tuple[ir.Node, int]:
@@ -48,53 +41,30 @@ def _bias_slot(node: ir.Node) -> tuple[ir.Node, int]:
     return (node, 2) if node.op_type == "Conv" else (node.successors()[0], 1)
 
 
-def _layer_name(node: ir.Node) -> str | None:
-    """A linear layer's weight loses its name when it is transposed, but its bias does not."""
-    if node.op_type == "Conv":
-        named = node.inputs[1]
-    elif node.op_type == "MatMul" and node.successors():
-        named = node.successors()[0].inputs[-1]
-    else:
-        return None
-    return str(named and named.name).removeprefix("network.").rpartition(".")[0]
-
-
 def _round_activation(graph: ir.Graph, value: ir.Value, low: float, high: float) -> ir.Value:
     step = np.float32(max(high - low, 1e-4) / 255)  # a dead layer has an empty range
     grid = [
-        _constant(graph, f"{value.name}.step", step),
-        _constant(graph, f"{value.name}.zero", np.uint8(round(-low / step))),
+        constant(graph, f"{value.name}.step", step),
+        constant(graph, f"{value.name}.zero", np.uint8(round(-low / step))),
     ]
     down = ir.node("QuantizeLinear", [value, *grid], graph=graph)
     return ir.node("DequantizeLinear", [down.outputs[0], *grid], graph=graph).outputs[0]
 
 
-def _round_weights(
-    graph: ir.Graph, layer: ir.Node, input_mean: NDArray[np.float32], limit: int
-) -> None:
-    """Symmetric, for each output channel. The bias takes out the mean effect of rounding."""
+def _round_weights(graph: ir.Graph, layer: ir.Node, name: str, calibration: Weights) -> None:
     (adder, slot), axis = _bias_slot(layer), int(layer.op_type == "MatMul")
     weight, *bias = (value for value in (layer.inputs[1], *adder.inputs[slot:]) if value)
     stored, *shift = (value.const_value.numpy() for value in (weight, *bias) if value.const_value)
-    exact = stored.swapaxes(0, axis).reshape(stored.shape[axis], len(input_mean), -1)
-    step = np.abs(exact).max(axis=(1, 2), keepdims=True).clip(min=1e-8) / limit
-    whole = np.round(exact / step)
-    drift = (whole * step - exact).sum(axis=2) @ input_mean
+    # The optimiser drops a bias of zeros.
+    rounded = round_layer(name, stored.swapaxes(0, axis), shift[0] if shift else None, calibration)
     parts = {
-        "int8": whole.astype(np.int8).swapaxes(0, axis).reshape(stored.shape),
-        "step": step.ravel().astype(np.float32),
-        "zero": np.zeros(len(exact), np.int8),
+        "int8": rounded.int8.swapaxes(0, axis),
+        "step": rounded.step,
+        "zero": np.zeros(len(rounded.step), np.int8),
     }
-    inputs = [_constant(graph, f"{weight.name}.{part}", array) for part, array in parts.items()]
+    inputs = [constant(graph, f"{weight.name}.{part}", array) for part, array in parts.items()]
     layer.replace_input_with(
         1, ir.node("DequantizeLinear", inputs, {"axis": axis}, graph=graph).outputs[0]
     )
-    corrected = (sum(shift) - drift).astype(np.float32)  # the optimiser drops a bias of zeros
     adder.resize_inputs(slot + 1)
-    adder.replace_input_with(slot, _constant(graph, f"{weight.name}.bias", corrected))
-
-
-def _constant(graph: ir.Graph, name: str, array: Any) -> ir.Value:
-    value = ir.val(name, const_value=ir.tensor(np.asarray(array), name=name))
-    graph.register_initializer(value)
-    return value
+    adder.replace_input_with(slot, constant(graph, f"{weight.name}.bias", rounded.bias))

@@ -1,7 +1,10 @@
 """A graph module to ONNX."""
 
+import gc
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import onnx
 import torch
@@ -25,7 +28,7 @@ def to_onnx(graph: AnyGraph, inputs: Tensors, outputs: list[str]) -> onnx.ModelP
 
     shapes = {name: {i: length(e) for i, e in graph.axes[name].items()} for name in inputs}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), _collector_paused():
         program = torch.onnx.export(
             graph,
             kwargs=inputs,
@@ -37,6 +40,24 @@ def to_onnx(graph: AnyGraph, inputs: Tensors, outputs: list[str]) -> onnx.ModelP
         )
     assert program is not None
     model: onnx.ModelProto = program.model_proto
-    for node in model.graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths in them
+    proto = model.graph
+    for part in (
+        proto,
+        *proto.node,
+        *proto.value_info,
+        *proto.initializer,
+        *proto.input,
+        *proto.output,
+    ):
+        del part.metadata_props[:]  # stack traces, with this machine's paths in them
     return model
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tracing makes millions of objects, and collecting them takes an eighth of its time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

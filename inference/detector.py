@@ -21,7 +21,8 @@ from houghnet.inference.preprocess.tiling import MAX_TILED_SIDE, is_cut, merge, 
 from houghnet.inference.replies import ImageSize, ModelName
 from houghnet.inference.result import Result, to_detection
 from houghnet.inference.runtime.batching import Batcher
-from houghnet.inference.runtime.bundle import Bundle, open_bundle
+from houghnet.inference.runtime.bundle import Bundle
+from houghnet.inference.runtime.cache import open_bundle
 from houghnet.inference.runtime.devices import (
     Runtime,
     choose_device,

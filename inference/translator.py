@@ -8,7 +8,7 @@ from PIL import Image
 from houghnet.inference.preprocess.geometry import Resize, resize
 from houghnet.inference.preprocess.images import ImageLike, read
 from houghnet.inference.replies import ModelName
-from houghnet.inference.runtime.bundle import open_bundle
+from houghnet.inference.runtime.cache import open_bundle
 from houghnet.inference.runtime.devices import choose_device, open_runtime
 from houghnet.inference.runtime.reference import check_reference
 from houghnet.models.errors import ModelError

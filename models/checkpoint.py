@@ -7,13 +7,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from houghnet.models.backbones.adapters import ADAPTER
 from houghnet.models.errors import ModelError
 from houghnet.models.families.registry import build
 from houghnet.models.files import write_atomically
 from houghnet.models.network import Network
 from houghnet.models.spec.architectures import DetrArchitecture
 from houghnet.models.spec.card import CARD, Card, find_card
+from houghnet.models.weights import ADAPTER
 
 
 def load_checkpoint(model: str | Path) -> Network:

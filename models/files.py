@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,3 +33,8 @@ def atomic_file(path: Path) -> Iterator[IO[bytes]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def exit_on_sigterm() -> None:
+    """Make SIGTERM unwind the main thread, so that partial files and scratch folders go."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

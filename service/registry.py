@@ -73,7 +73,7 @@ class Registry(Models):
             if name in self._sources:
                 raise ModelError(
                     f"{self._sources[name]} and {source} are both called {name!r}:"
-                    ' change "name" in one card.json'
+                    ' change "name" in the card.json of one, as a checkpoint'
                 )
             self._sources[name] = source
         self._current: dict[str, Detector | None] = dict.fromkeys(self._sources)

@@ -1,6 +1,7 @@
 """Photos, clips and small helpers that many tests use."""
 
 import io
+import json
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
+
+from houghnet.models.files import file_digest
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -26,6 +29,13 @@ needs_no_gpu = pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this 
 def houghnet(*arguments, **options):
     command = [sys.executable, "-m", "houghnet.cli", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def rehash(bundle):
+    """Make a bundle's manifest agree with its edited files."""
+    manifest = json.loads((bundle / "bundle.json").read_text())
+    manifest["files"] = {name: file_digest(bundle / name) for name in manifest["files"]}
+    (bundle / "bundle.json").write_text(json.dumps(manifest))
 
 
 def encoded(image, file_format="PNG", **options):

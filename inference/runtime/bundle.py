@@ -1,24 +1,18 @@
 """A bundle is a folder that can be served without torch: graphs, card and reference output."""
 
 import hashlib
-import os
-import subprocess
-import sys
+import shutil
 from dataclasses import dataclass
-from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
 from pydantic import ValidationError
 from safetensors.numpy import load_file
 
 from houghnet.models.errors import ModelError
 from houghnet.models.files import file_digest
-from houghnet.models.spec.card import CARD, Card, find_card
+from houghnet.models.spec.card import CARD, TRAINING_IMAGES, Card
 from houghnet.models.spec.names import Precision
 from houghnet.models.spec.record import Record, describe
 
@@ -30,8 +24,9 @@ VOTERS = "voters.safetensors"
 CALIBRATION = "calibration.safetensors"
 ENGINES = "engines"
 BESIDE_CHECKPOINT = "bundle"
-EXPORT_REVISION = 3
-"""Raise this when export writes better graphs, so that cached bundles are built again."""
+EXPORT_REVISION = 4
+"""Raise this when export writes better graphs, so that cached bundles are built again. Then run
+`make graphs`."""
 
 
 class Manifest(Record):
@@ -40,7 +35,7 @@ class Manifest(Record):
     """Names the checkpoint's content."""
     precision: Precision
     files: dict[str, str]
-    """The SHA-256 of each graph and table."""
+    """The SHA-256 of each graph and table, and since 0.4.0 of the card."""
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -52,19 +47,48 @@ class Manifest(Record):
             ) from None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bundle:
     folder: Path
     card: Card
     manifest: Manifest
+    voters: Arrays
+    """`<source>.weights` [classes, regions, hidden], already divided by each region's size, and
+    `<source>.regions` [side, side], for the sources spatial, temporal and joints.
+
+    Scalable voting has weights for its N maps, and `spatial.mix` [classes, N, 3, 3].
+    """
 
     @classmethod
     def read(cls, folder: Path) -> "Bundle":
         manifest = Manifest.read(folder)
         for name, digest in manifest.files.items():
             if not (folder / name).is_file() or file_digest(folder / name) != digest:
+                if name == CARD:
+                    raise ModelError(
+                        f"{folder / name} is not the card that the bundle was exported with:"
+                        " edit the checkpoint's card, and export again"
+                    )
                 raise ModelError(f"{folder / name} is missing or damaged: export the model again")
-        return cls(folder, Card.read(folder / CARD), manifest)
+        bundle = cls(folder, Card.read(folder / CARD), manifest, load_file(folder / VOTERS))
+        bundle._check_card()
+        return bundle
+
+    def _check_card(self) -> None:
+        """Older manifests do not cover the card."""
+        card, tables = self.card, self.voters
+        joints = card.skeleton.joints if card.skeleton else ()
+        for what, listed, table in (
+            ("classes", card.categories, tables.get("spatial.mix", tables.get("spatial.weights"))),
+            ("joints", joints, tables.get("joints.weights")),
+        ):
+            if card.tasks and table is not None and len(table) != len(listed):
+                raise ModelError(
+                    f"{self.folder / CARD} lists {len(listed)} {what},"
+                    f" but the graphs have {len(table)}"
+                )
+        if missing := {self.main, *card.tasks} - {"boxes", *self.graphs}:
+            raise ModelError(f"{self.folder / CARD} needs {min(missing)}.onnx, which is not there")
 
     @property
     def graphs(self) -> dict[str, Path]:
@@ -76,56 +100,26 @@ class Bundle:
         """The graph that takes images."""
         return "detect" if self.card.tasks else "generate"
 
-    @cached_property
-    def voters(self) -> Arrays:
-        """`<source>.weights` [classes, regions, hidden], already divided by each region's size,
-        and `<source>.regions` [side, side], for the sources spatial, temporal and joints.
 
-        Scalable voting has weights for its N maps, and `spatial.mix` [classes, N, 3, 3].
-        """
-        return load_file(self.folder / VOTERS)
-
-
-def checkpoint_version(card: Path) -> str:
+def checkpoint_files(card: Path) -> list[Path]:
+    """The weights, and the calibration if there is one."""
     parts = [card.with_name(f"{part}.safetensors") for part in Card.read(card).architecture.parts]
     for part in parts:
         if not part.is_file():
             raise ModelError(f"{part} is missing from the checkpoint")
-    files = (file for file in (card, *parts, card.with_name(CALIBRATION)) if file.exists())
-    return hashlib.sha256("".join(map(file_digest, files)).encode()).hexdigest()[:12]
+    return [file for file in (*parts, card.with_name(CALIBRATION)) if file.exists()]
 
 
-def cache_folder() -> Path:
-    folder = Path(os.environ.get("HOUGHNET_CACHE") or user_cache_path("houghnet"))
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+def checkpoint_version(card: Path) -> str:
+    digests = "".join(map(file_digest, (card, *checkpoint_files(card))))
+    return hashlib.sha256(digests.encode()).hexdigest()[:12]
 
 
-def open_bundle(model: str | Path, precision: Precision) -> Bundle:
-    """Open a bundle as it is. For a name or a checkpoint, find or build one at `precision`."""
-    card = find_card(model)
-    if card.with_name(MANIFEST).exists():
-        return Bundle.read(card.parent)
-    version = checkpoint_version(card)
-    if (card.parent / BESIDE_CHECKPOINT / MANIFEST).exists():
-        beside = Manifest.read(card.parent / BESIDE_CHECKPOINT)
-        if (beside.version, beside.precision) == (version, precision):
-            return Bundle.read(card.parent / BESIDE_CHECKPOINT)
-    folder = cache_folder() / f"{version}-{precision}-{EXPORT_REVISION}"
-    with FileLock(folder.with_suffix(".lock")):
-        if not (folder / MANIFEST).exists():
-            _export(model, folder, precision)
-    return Bundle.read(folder)
-
-
-def _export(model: str | Path, folder: Path, precision: Precision) -> None:
-    """In another process, so that this one never holds torch."""
-    if find_spec("torch") is None:
-        raise ModelError(
-            f"{model} is a checkpoint, and building its bundle needs torch. Where torch is"
-            f" installed, run `houghnet export {model} --out DIR`, then serve DIR"
-        )
-    options = ["--out", str(folder), "--precision", precision, "--", str(model)]
-    command = [sys.executable, "-m", "houghnet.cli", "export", *options]
-    if subprocess.run(command, stdout=2, check=False).returncode:  # our stdout may carry results
-        raise ModelError(f"the bundle of {model} could not be built: the cause is printed above")
+def seal(folder: Path, card: Path, precision: Precision) -> None:
+    """Make a bundle of the graphs and tables in `folder`. Until the manifest is in, it is none."""
+    shutil.copyfile(card, folder / CARD)
+    files = {file.name: file_digest(file) for file in sorted(folder.iterdir())}
+    if card.with_name(TRAINING_IMAGES).exists():
+        shutil.copyfile(card.with_name(TRAINING_IMAGES), folder / TRAINING_IMAGES)
+    manifest = Manifest(version=checkpoint_version(card), precision=precision, files=files)
+    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from houghnet.inference.runtime.bundle import CALIBRATION, Arrays, Bundle
 from houghnet.models.errors import ModelError
+from houghnet.models.extras import extras_named
 from houghnet.models.spec.card import find_card
 from houghnet.models.spec.names import Device, Precision
 
@@ -33,7 +34,8 @@ def choose_device(device: Device) -> Device:
     if device == "cpu":
         return device
     try:
-        from houghnet.inference.runtime import gpu
+        with extras_named(ModelError):
+            from houghnet.inference.runtime import gpu
 
         gpu.require("cuda" if device == "auto" else device)
     except ModelError as error:

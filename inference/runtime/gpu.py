@@ -14,7 +14,8 @@ import numpy as np
 from cachetools import LRUCache
 
 from houghnet.inference.preprocess.geometry import MIN_PADDED, canvases
-from houghnet.inference.runtime.bundle import ENGINES, Arrays, Bundle, cache_folder
+from houghnet.inference.runtime.bundle import ENGINES, Arrays, Bundle
+from houghnet.inference.runtime.cache import cache_folder
 from houghnet.inference.runtime.devices import Runtime, Session
 from houghnet.models.errors import ModelError
 from houghnet.models.spec.names import Device

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-ADAPTER = ".parametrizations.weight.0."
-"""The part of a weight's name that marks it as an adapter's."""
+from houghnet.models.weights import adapted
 
 
 class LowRank(nn.Module):
@@ -23,9 +22,7 @@ class LowRank(nn.Module):
         self.down = nn.Parameter(torch.randn(rank, rows.shape[1]) / rows.shape[1] ** 0.5)
 
     def forward(self, weight: Tensor) -> Tensor:
-        return weight + self.scale.reshape(-1, *[1] * (weight.dim() - 1)) * (
-            self.up @ self.down
-        ).reshape(weight.shape)
+        return adapted(weight, self.scale, self.up, self.down)
 
 
 def add_adapters(module: nn.Module, rank: int) -> None:

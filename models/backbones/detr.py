@@ -5,23 +5,15 @@ Inputs are never padded, so there is no attention mask.
 """
 
 import math
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torchvision.models import resnet50
 from torchvision.ops import MLP, box_convert
 
-from houghnet.models.errors import ModelError
-from houghnet.models.files import file_digest
 from houghnet.models.ops.layers import fold_batch_norms
-
-REPOSITORY = "facebook/detr-resnet-50"
-REVISION = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
-SHA256 = "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81"
+from houghnet.models.weights import published_detr
 
 WIDTH, HEADS, LAYERS, QUERIES, CATEGORIES = 256, 8, 6, 100, 91
 MOMENT_LAYERS = 4
@@ -107,13 +99,10 @@ class Detr(nn.Module):
 
     @classmethod
     def pretrained(cls) -> "Detr":
-        """Fetch the published weights once, check their hash and fold the batch norms."""
-        path = Path(hf_hub_download(REPOSITORY, "model.safetensors", revision=REVISION))
-        if file_digest(path) != SHA256:
-            raise ModelError(f"{path} is not the published {REPOSITORY}: delete it and retry")
+        """With the published weights, and the batch norms folded."""
         with torch.device("meta"):
             detr = cls()
-        weights = {_rename(key): value for key, value in load_file(path).items()}
+        weights = {key: torch.from_numpy(value) for key, value in published_detr().items()}
         detr.load_state_dict(weights, assign=True)
         fold_batch_norms(detr.eval().backbone)
         return detr.requires_grad_(False)
@@ -173,19 +162,3 @@ def _sine_position(cells: Tensor) -> Tensor:
     periods = 10_000 ** (torch.arange(WIDTH // 4, device=cells.device) / (WIDTH // 4))
     phase = (cells / cells[-1] * (2 * math.pi))[..., None] / periods
     return torch.stack([phase.sin(), phase.cos()], dim=-1).flatten(1)
-
-
-def _rename(key: str) -> str:
-    for published, ours in (
-        ("model.backbone.conv_encoder.model.", "backbone."),
-        ("model.decoder.layernorm.", "decoder_norm."),
-        ("model.encoder.layers.", "encoder."),
-        ("model.decoder.layers.", "decoder."),
-        ("bbox_predictor.layers.2.", "bbox_predictor.6."),
-        ("bbox_predictor.layers.1.", "bbox_predictor.3."),
-        ("bbox_predictor.layers.", "bbox_predictor."),
-        ("model.", ""),
-    ):
-        if key.startswith(published):
-            return ours + key.removeprefix(published)
-    return key

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from houghnet.models.backbones.adapters import ADAPTER, add_adapters
+from houghnet.models.backbones.adapters import add_adapters
 from houghnet.models.backbones.detr import HEADS, MOMENT_LAYERS, WIDTH, Detr
 from houghnet.models.ops.layers import Normalise
+from houghnet.models.weights import ADAPTER
 
 Features = dict[str, Tensor]
 """Maps [B, C, H / s, W / s] under "stride8", "stride16" and "stride32". A trunk with a decoder

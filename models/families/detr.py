@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
 from houghnet.models.backbones.trunk import LEVELS, QUERIES, DetrTrunk, Features
@@ -115,7 +114,8 @@ class DetrNet(Network):
         best = fused.ranking(DETECTIONS)
         return fused.rows(best)._asdict() | {
             "queries": take(candidates.queries, best),
-            "query_weights": self.fusion.deference * torch.ones_like(best),
+            # Not a constant: ONNX Runtime cannot capture a graph that has one as an output.
+            "query_weights": self.fusion.deference * (best >= 0),
         }
 
     def candidates(self, features: Features, maps: DenseMaps) -> Candidates:

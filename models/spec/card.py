@@ -84,14 +84,19 @@ class Card(Record):
         return self.model_dump_json(indent=1).encode() + b"\n"
 
 
+def _shipped_cards() -> dict[str, Path]:
+    """Models that share weights lie in one folder."""
+    return {path.stem: path for path in SHIPPED.rglob("coco-*.json")}
+
+
 def shipped_names() -> list[str]:
-    return sorted(path.stem for path in SHIPPED.glob("coco-*.json"))
+    return sorted(_shipped_cards())
 
 
 def find_card(model: str | Path) -> Path:
     """The card of a shipped name, a checkpoint or a bundle. The weights lie beside it."""
-    if model in shipped_names():
-        return SHIPPED / f"{model}.json"
+    if isinstance(model, str) and (card := _shipped_cards().get(model)):
+        return card
     if (Path(model) / CARD).is_file():
         return Path(model) / CARD
     raise ModelError(

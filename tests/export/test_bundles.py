@@ -1,23 +1,29 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import onnx
 import pytest
+import torch
+import torch.nn.functional as F
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 from safetensors.numpy import load_file, save_file
 
 from houghnet.export.bundling import export
 from houghnet.inference import Detector
-from houghnet.inference.preprocess.geometry import Resize
+from houghnet.inference.forward_pass import sigmoid
+from houghnet.inference.preprocess.geometry import resize
 from houghnet.inference.preprocess.images import read
-from houghnet.inference.runtime import bundle, gpu
-from houghnet.inference.runtime.bundle import MANIFEST, REFERENCE, open_bundle
-from houghnet.inference.runtime.reference import check_reference
-from houghnet.inference.threads import threaded_map
+from houghnet.inference.runtime.bundle import MANIFEST, REFERENCE, Bundle
+from houghnet.inference.runtime.cache import open_bundle
+from houghnet.inference.runtime.cpu import CpuSession, openvino
+from houghnet.inference.runtime.reference import check_reference, disagreement, reference_image
 from houghnet.models.errors import ModelError
-from houghnet.models.files import file_digest
-from houghnet.models.spec.card import shipped_names
-from tests.support import ASTRONAUT, CAT, COFFEE, box_iou, needs_gpu
+from houghnet.models.spec.card import CARD, shipped_names
+from houghnet.models.spec.names import DEFAULT_MODEL
+from tests.support import ASTRONAUT, ROOT, box_iou, houghnet, rehash
 
 # Operators that TensorRT 10's ONNX parser takes, none of whose output shapes depends on data.
 TENSORRT_OPERATORS = """
@@ -25,7 +31,7 @@ Abs Add And ArgMax AveragePool Cast Clip Concat Conv Cos DepthToSpace Dequantize
 Exp Expand Floor Gather GatherElements GatherND Gemm Greater GreaterOrEqual Identity
 LayerNormalization Less LessOrEqual Log MatMul Max MaxPool Min Mod Mul Neg Not Or Pow QuantizeLinear
 Range Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Shape Sigmoid Sign Sin
-Slice Softmax Split Sqrt Squeeze Sub Tanh Tile TopK Transpose Unsqueeze Where
+Pad Slice Softmax Split Sqrt Squeeze Sub Tanh Tile TopK Transpose Unsqueeze Where
 """
 SHAPE_INPUTS = {
     "Reshape": 1,
@@ -38,22 +44,9 @@ SHAPE_INPUTS = {
 }
 
 
-@pytest.fixture(scope="module")
-def bundles():
-    """An export keeps one core busy, so two run at once. Later tests find these in the cache."""
-    wanted = [("coco-hybrid", "fp16"), *((name, "int8") for name in shipped_names())]
-    return list(threaded_map(lambda each: open_bundle(*each), wanted, 2))
-
-
-@pytest.fixture(scope="module")
-def half(bundles):
-    return bundles[0]
-
-
-def test_every_shipped_graph_meets_tensorrts_rules(bundles):
-    graphs = [graph for each in bundles for graph in each.graphs.values()]
-    assert len(graphs) == 15
-    for path in graphs:
+@pytest.mark.parametrize("name", shipped_names())
+def test_every_shipped_graph_meets_tensorrts_rules(name):
+    for path in open_bundle(name, "fp16").graphs.values():
         model = onnx.load(path)
         graph = model.graph
         assert [(opset.domain, 9 <= opset.version <= 24) for opset in model.opset_import] == [
@@ -74,55 +67,118 @@ def test_every_shipped_graph_meets_tensorrts_rules(bundles):
                 assert all(a.i == 1 for a in node.attribute if a.name == "sorted")
 
 
-def test_half_precision_is_in_the_trunk_only_and_changes_little(half, detector):
-    weights = {t.name: t.data_type for t in onnx.load(half.graphs["detect"]).graph.initializer}
-    halved = [name for name, kind in weights.items() if kind == onnx.TensorProto.FLOAT16]
-    assert len(halved) > 100
-    assert not any("dense" in name or "norm" in name for name in halved)
-    ours, usual = Detector(half.folder, "cpu")(CAT).detections[0], detector(CAT).detections[0]
-    assert ours.label == usual.label
-    assert box_iou(ours.box, usual.box) > 0.9
+class Conv(OpRun):
+    """Stores its result in its input's type, as tensor cores do. NumPy's own is too slow."""
+
+    def _run(self, *arrays, strides, pads, dilations, **_):
+        tensors = (torch.tensor(x).float() for x in arrays)
+        result = F.conv2d(*tensors, stride=strides, padding=pads[:2], dilation=dilations)
+        return (result.numpy().astype(arrays[0].dtype),)
 
 
-def test_the_gpu_session_on_onnx_runtimes_cpu_provider(half):
-    """All of the GPU path but the provider: bound buffers, filled batches, the reference check."""
-    providers = [("CPUExecutionProvider", {})]
-    sessions = {
-        name: gpu.BoundSession(path, providers, "cpu") for name, path in half.graphs.items()
-    }
-    check_reference(half, sessions)
-    images = np.stack(
-        [Resize.plan(3, 2, 256).apply(read(p).pixels) for p in (CAT, COFFEE, ASTRONAUT)]
-    )
-    together = sessions["detect"]({"images": images})["hidden"]
-    alone = [sessions["detect"]({"images": image[None]})["hidden"][0] for image in images]
-    np.testing.assert_allclose(together, alone, atol=1e-2)
+class MatMul(OpRun):
+    def _run(self, a, b):
+        return ((a.astype(np.float32) @ b.astype(np.float32)).astype(a.dtype),)
 
 
-@needs_gpu
-def test_cuda_agrees_with_the_cpu(detector):
-    on_gpu, on_cpu = (each(ASTRONAUT).detections[0] for each in (Detector(device="cuda"), detector))
-    assert box_iou(on_gpu.box, on_cpu.box) > 0.9
+class MaxPool(OpRun):
+    def _run(self, x, kernel_shape, strides, pads, **_):
+        return (F.max_pool2d(torch.tensor(x), kernel_shape, strides, pads[:2]).numpy(),)
 
 
-def test_the_engine_cache_follows_the_graph_the_libraries_and_the_gpu(half, detector):
-    cases = [(half, "A", "1"), (half, "B", "1"), (half, "A", "2"), (detector.bundle, "A", "1")]
-    folders = [gpu.tensorrt_options(*case)["trt_engine_cache_path"] for case in [*cases, cases[0]]]
-    assert (len(set(folders)), folders[-1]) == (4, folders[0])
+def test_half_precision_changes_little_when_it_is_computed_in_halves():
+    """Every runtime of a CPU widens float16, so ONNX's reference evaluator runs the graph."""
+    half, full = (open_bundle(DEFAULT_MODEL, precision) for precision in ("fp16", "fp32"))
+    images = {"images": resize(read(ASTRONAUT).pixels, 192, 192)[None]}
+    model = onnx.load(half.graphs["detect"])
+    onnx.checker.check_model(model, full_check=True)
+    evaluator = ReferenceEvaluator(model, new_ops=[Conv, MatMul, MaxPool])
+    values = evaluator.run(None, images, intermediate=True)
+    halved = [n.op_type for n in model.graph.node if values[n.output[0]].dtype == np.float16]
+    assert halved.count("Conv") > 50
+    assert halved.count("MatMul") >= 12
+    assert not {"Softmax", "LayerNormalization", "TopK", "Div"} & set(halved)
+    expected = CpuSession(openvino.Core(), full.graphs["detect"], 1, 1)(images)
+    assert disagreement({name: values[name] for name in expected}, expected, "fp32") is None
 
 
-def test_a_graph_that_gives_wrong_results_never_serves(detector, tmp_path):
-    folder = shutil.copytree(detector.bundle.folder, tmp_path / "bundle")
-    reference = load_file(folder / REFERENCE)
-    reference["detect/out/boxes"] = reference["detect/out/boxes"] + 150
-    save_file(reference, folder / REFERENCE)
-    with pytest.raises(ModelError, match="missing or damaged"):
-        Detector(folder, "cpu")
-    manifest = json.loads((folder / MANIFEST).read_text())
-    manifest["files"][REFERENCE] = file_digest(folder / REFERENCE)
-    (folder / MANIFEST).write_text(json.dumps(manifest))
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("votes", np.zeros_like),
+        ("boxes", lambda boxes: boxes + 15),
+        ("labels", lambda labels: labels + 1),
+        ("labels", lambda labels: labels + (np.arange(100) == 0)),
+        ("labels", lambda labels: np.where(labels == 0, 0, 80 - labels)),
+        ("presence", np.zeros_like),
+        ("priors", lambda priors: priors * np.nan),
+    ],
+)
+def test_the_check_at_start_catches_a_wrong_output(detector, detected, name, fault):
+    check_reference(detector.bundle, {"detect": lambda _: detected})
+    wrong = detected | {name: fault(detected[name])}
     with pytest.raises(ModelError, match="does not give its checkpoint's results"):
-        Detector(folder, "cpu")
+        check_reference(detector.bundle, {"detect": lambda _: wrong})
+
+
+@pytest.fixture(scope="module")
+def detected(detector):
+    return detector.runtime.sessions["detect"]({"images": reference_image(detector.bundle)[None]})
+
+
+@pytest.fixture
+def copy(detector, tmp_path):
+    return shutil.copytree(detector.bundle.folder, tmp_path / "bundle")
+
+
+def test_a_graph_that_gives_wrong_results_never_serves(copy):
+    reference = load_file(copy / REFERENCE)
+    reference["detect/out/boxes"] = reference["detect/out/boxes"] + 15
+    save_file(reference, copy / REFERENCE)
+    with pytest.raises(ModelError, match="missing or damaged"):
+        Detector(copy, "cpu")
+    rehash(copy)
+    with pytest.raises(ModelError, match="does not give its checkpoint's results"):
+        Detector(copy, "cpu")
+
+
+def test_an_edited_card_is_refused_and_an_older_bundle_must_fit_its_card(copy):
+    card, manifest = (json.loads((copy / name).read_text()) for name in (CARD, MANIFEST))
+    (copy / CARD).write_text(json.dumps(card | {"categories": card["categories"][::-1]}))
+    with pytest.raises(ModelError, match="not the card that the bundle was exported with"):
+        Bundle.read(copy)
+    del manifest["files"][CARD]
+    (copy / MANIFEST).write_text(json.dumps(manifest))
+    (copy / CARD).write_text(json.dumps(card))
+    assert len(Bundle.read(copy).card.categories) == 80
+    (copy / CARD).write_text(json.dumps(card | {"categories": card["categories"][:3]}))
+    with pytest.raises(ModelError, match="lists 3 classes, but the graphs have 80"):
+        Bundle.read(copy)
+
+
+def test_detect_describes_itself_and_gives_scores(detector, detected):
+    about = {p.key: p.value for p in onnx.load(detector.bundle.graphs["detect"]).metadata_props}
+    assert json.loads(about["classes"]) == [each.name for each in detector.card.categories]
+    assert json.loads(about["sizes"]) == list(detector.card.sizes)
+    expected = sigmoid(detected["priors"] + detected["votes"])
+    np.testing.assert_allclose(detected["scores"], expected, atol=1e-5)
+
+
+def test_the_docs_example_runs_a_graph_of_a_fixed_shape(tmp_path, monkeypatch, capsys):
+    page = (ROOT / "docs" / "deployment.md").read_text()
+    command = re.search(r"^houghnet (export .*--shape.*)$", page, re.MULTILINE)[1]
+    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    assert len(code.splitlines()) <= 10
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ASTRONAUT, "photo.jpg")
+    assert houghnet(*command.split()).returncode == 0
+    exec(code, names := {})
+    session = names["session"]
+    assert [port.shape for port in session.get_inputs()] == [[1, 480, 640, 3]]
+    assert [port.shape for port in session.get_outputs()] == [[1, 100, 4], [1, 100], [1, 100]]
+    label, _, *box = capsys.readouterr().out.splitlines()[0].split()
+    assert label == "person"
+    assert box_iou(np.array(box, float), [20, 15, 365, 512]) > 0.8
 
 
 def test_export_never_writes_over_other_files(tmp_path):
@@ -130,10 +186,3 @@ def test_export_never_writes_over_other_files(tmp_path):
     with pytest.raises(ModelError, match="something other than a bundle"):
         export("coco-votes", tmp_path, "fp32")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
-
-
-def test_without_torch_the_error_names_the_command(monkeypatch, tmp_path):
-    monkeypatch.setenv("HOUGHNET_CACHE", str(tmp_path))
-    monkeypatch.setattr(bundle, "find_spec", lambda name: None)
-    with pytest.raises(ModelError, match="houghnet export coco-votes --out"):
-        Detector("coco-votes", "cpu")

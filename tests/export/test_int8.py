@@ -67,8 +67,13 @@ def test_a_layer_with_no_stored_range_stays_float(case, tmp_path):
     assert error < 0.01
 
 
-def test_a_layer_that_was_fed_only_zeros_exports(case, tmp_path):
+def test_a_layer_that_was_fed_only_zeros_gives_its_bias(case, tmp_path):
+    graph, maps, _, ranges = case
+    torch.manual_seed(0)
+    network = Small().requires_grad_(False)
+    network.block.mix.weight.zero_()
+    expected = network(torch.from_numpy(maps)).numpy()
     dead = {"range": torch.zeros(2), "mean": torch.zeros(8)}
-    largest, error = rounded(case, {"block.mix": dead}, tmp_path)
+    largest, error = rounded((graph, maps, expected, ranges), {"block.mix": dead}, tmp_path)
     assert largest == [127]
-    assert error < 1
+    assert error < 1e-3

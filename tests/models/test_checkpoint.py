@@ -55,4 +55,4 @@ def test_a_later_format_is_refused(checkpoint):
 
 def test_the_shipped_files_stay_small():
     assert shipped_names() == ["coco-hybrid", "coco-uoi", "coco-votes"]
-    assert sum(file.stat().st_size for file in SHIPPED.iterdir()) < 20e6
+    assert sum(file.stat().st_size for file in SHIPPED.rglob("*")) < 60e6

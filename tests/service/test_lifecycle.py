@@ -7,7 +7,7 @@ import pytest
 
 from houghnet.models.spec.names import DEFAULT_MODEL
 from tests.servers import Server, in_process, needs_redis, redis_server, wait_for
-from tests.support import CAT, houghnet, needs_no_gpu
+from tests.support import CAT, houghnet, needs_no_gpu, rehash
 
 
 def edit(file, **changes):
@@ -17,6 +17,7 @@ def edit(file, **changes):
 def test_reload_rollback_and_sigterm_lose_no_request(detector, tmp_path):
     bundle = shutil.copytree(detector.bundle.folder, tmp_path / "bundle")
     edit(bundle / "card.json", name="mine", size=384)
+    rehash(bundle)
     with Server("--model", bundle, "--model", DEFAULT_MODEL, api_key="k", wait=False) as server:
         server.wait("live")
         assert server.get("/health/ready").status_code == server.detect(CAT).status_code == 503
