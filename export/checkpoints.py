@@ -41,9 +41,10 @@ class Traced(NamedTuple):
 
     def write(self, card: Path, folder: Path, precision: Precision) -> None:
         for name, proto in self.graphs.items():
-            if precision == "int8":
+            # The trace reads each weight forwards and backwards, and runs only for a vote map.
+            if precision == "int8" and name != "trace":
                 proto = quantise(proto, load_file(card.with_name(CALIBRATION)))
-            elif precision == "fp16":
+            elif precision == "fp16" and name != "trace":
                 proto = to_fp16(proto)
             onnx.save(proto, folder / f"{name}.onnx")
         for name, table in self.tables.items():
@@ -86,6 +87,9 @@ def _run_checkpoint(
     if "boxes" in detected:
         given["kept"] = detected["boxes"][0, :2].contiguous()
         given["kept_cells"] = detected["cells"][0, :2].contiguous()
+    if "memory" in detected:  # the trace is of the logits of what each query sees
+        given["logit_weights"] = detected["query_logits"][:1].softmax(dim=-1)
+        given["memory"] = detected["memory"][:1].contiguous()
     for name, output in main.network.card.architecture.temporal_inputs.items():
         given[name] = detected[output][None, 1:].contiguous()
     pool = {name: value[:1].contiguous() for name, value in detected.items()} | given

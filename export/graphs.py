@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
+from houghnet.models.backbones.detr_trace import trace_logits
 from houghnet.models.backbones.trunk import QUERIES
 from houghnet.models.families.detr import DetrNet
 from houghnet.models.families.houghnet import STRIDE, HoughNet
@@ -57,6 +58,15 @@ class TemporalGraph(Graph[DetrNet]):
 
     def forward(self, **inputs: Tensor) -> Tensors:
         return self.network.revote(inputs)
+
+
+class TraceGraph(Graph[DetrNet]):
+    """Each cell's term of a weighted sum of the decoder's logits, for a vote map."""
+
+    axes: ClassVar = {"memory": {2: "h", 3: "w"}, "logit_weights": {}}
+
+    def forward(self, memory: Tensor, logit_weights: Tensor) -> Tensors:
+        return {"terms": trace_logits(self.network.trunk.borrowed, memory, logit_weights)}
 
 
 class InstanceGraph(Graph[DetrNet]):
@@ -155,4 +165,5 @@ def graphs_of(network: Network) -> dict[str, AnyGraph]:
     config = network.card.architecture
     kinds: dict[str, type] = {"detect" if config.tasks else "generate": MainGraph}
     kinds |= {name: kind for name, kind in KINDS[config.family].items() if getattr(config, name)}
+    kinds |= {"trace": TraceGraph} if "fusion" in config.parts else {}
     return {name: kind(network).eval() for name, kind in kinds.items()}

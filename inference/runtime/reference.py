@@ -23,6 +23,7 @@ MAPS = (
     "picture",
     "features",
     "dimensions",
+    "terms",
 )
 BEST, COMPARED = 5, 20
 LIMITS = {

@@ -33,17 +33,29 @@ class Attention(nn.Module):
         self, query: Tensor, key: Tensor, value: Tensor, probe: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """The output [B, Q, WIDTH], and each head's mean of `probe` [K, P]: [B, HEADS, Q, P]."""
-        q, k, v = (
-            projection(x).unflatten(-1, (HEADS, -1)).transpose(1, 2)
-            for projection, x in ((self.q_proj, query), (self.k_proj, key), (self.v_proj, value))
-        )
+        weights, v = self.weights(query, key), split_heads(self.v_proj(value))
         if probe is not None:
             v = torch.cat([v.float(), probe.expand(v.shape[0], HEADS, -1, -1)], dim=-1)
+        with torch.autocast(v.device.type, enabled=False):
+            mixed = weights @ v.float()
+        depth = WIDTH // HEADS
+        return self.out_proj(merge_heads(mixed[..., :depth])), mixed[..., depth:]
+
+    def weights(self, query: Tensor, key: Tensor) -> Tensor:
+        """[B, HEADS, Q, K], in float32."""
+        q, k = split_heads(self.q_proj(query)), split_heads(self.k_proj(key))
         with torch.autocast(q.device.type, enabled=False):
             scores = (q.float() * q.shape[-1] ** -0.5) @ k.float().transpose(-1, -2)
-            mixed = scores.softmax(dim=-1) @ v.float()
-        depth = WIDTH // HEADS
-        return self.out_proj(mixed[..., :depth].transpose(1, 2).flatten(2)), mixed[..., depth:]
+            return scores.softmax(dim=-1)
+
+
+def split_heads(x: Tensor) -> Tensor:
+    """[B, N, WIDTH] to [B, HEADS, N, WIDTH / HEADS]."""
+    return x.unflatten(-1, (HEADS, -1)).transpose(1, 2)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    return x.transpose(1, 2).flatten(2)
 
 
 class _Layer(nn.Module):

@@ -10,7 +10,8 @@ from houghnet.models.weights import ADAPTER
 
 Features = dict[str, Tensor]
 """Maps [B, C, H / s, W / s] under "stride8", "stride16" and "stride32". A trunk with a decoder
-adds "query_logits" [B, Q, ids + 1] and "query_boxes" [B, Q, 4], x1y1x2y2 in input pixels."""
+adds "query_logits" [B, Q, ids + 1], "query_boxes" [B, Q, 4], x1y1x2y2 in input pixels, and
+"memory", the map at stride 32 that the decoder read."""
 
 LEVELS = ("stride8", "stride16", "stride32")
 QUERIES = ("query_logits", "query_boxes")
@@ -57,7 +58,7 @@ class DetrTrunk(nn.Module):
                 logits, boxes = self.borrowed.decode(memory.float())
             height, width = images.shape[1:3]
             x1, y1, x2, y2 = boxes.unbind(-1)
-            features["query_logits"] = logits
+            features["memory"], features["query_logits"] = memory.float(), logits
             features["query_boxes"] = torch.stack(
                 [x1 * width, y1 * height, x2 * width, y2 * height], dim=-1
             )

@@ -61,7 +61,7 @@ class DetrNet(Network):
             outputs |= {level: features[level] for level in LEVELS}
         if self.temporal:
             outputs |= {"dense_votes": maps.votes}
-        return outputs | {name: features[name] for name in QUERIES if self.fusion}
+        return outputs | {name: features[name] for name in (*QUERIES, "memory") if self.fusion}
 
     def dense_maps(self, images: Tensor) -> tuple[Features, DenseMaps]:
         features = self.trunk(images)

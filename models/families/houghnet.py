@@ -146,7 +146,7 @@ class HoughNet(Network):
         last = self.last
         heads = {"spatial": last.presence, "temporal": last.temporal, "joints": last.joints}
         return {
-            name: Voters(own.voting, mix=own.mix)
+            name: Voters(own.voting, mix=own.mix, prior=own.prior)
             for name, own in heads.items()
             if own and own.voting
         }
