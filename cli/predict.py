@@ -40,6 +40,9 @@ def predict(
     every: Annotated[int, Option(min=1, help="Keep each Nth frame of a video.")] = 1,
     draw: Annotated[bool, Option(help="Save drawn pictures and videos.")] = True,
     votes: Annotated[bool, Option(help="Save each image's 5 best detections' vote maps.")] = False,
+    against: Annotated[str | None, Option(help="Vote maps of why it is not this label.")] = None,
+    label: Annotated[str | None, Option(help="With --box: a vote map of this miss.")] = None,
+    box: Annotated[str | None, Option(help="With --label: x1,y1,x2,y2.")] = None,
     crops: Annotated[bool, Option(help="Save each detection's part of its photo.")] = False,
     format: Annotated[
         list[str] | None, Option(help="Any of coco,csv,mot,yolo, beside results.jsonl.")
@@ -58,10 +61,13 @@ def predict(
     from houghnet.inference.predict.output import FAILURES, output_folders
     from houghnet.inference.predict.run import Run
     from houghnet.inference.predict.sources import Source, find_sources
+    from houghnet.inference.result import Question
     from houghnet.models.spec.card import Card, find_card
 
+    question = Question(against=against, label=label, box=box)
+    asked = question if any(value is not None for value in question.values()) else None
     chosen = {"tasks": tasks, "threshold": threshold, "max_detections": max_detections}
-    chosen |= {"classes": classes, "size": size, "tile": tile, "explain": votes}
+    chosen |= {"classes": classes, "size": size, "tile": tile, "explain": votes or bool(asked)}
     options = Options.parse(chosen | {"augment": augment, "camera": camera})
     formats = choose_formats(format or (), options)
     # An exception lets unfinished files be removed, as after Ctrl-C.
@@ -82,7 +88,9 @@ def predict(
 
         run = Run(files, out, bars.console.print, advance)
         if isinstance(loaded, Detector):
-            failures = run.detect(loaded, options, formats, draw=draw, crops=crops, every=every)
+            failures = run.detect(
+                loaded, options, formats, draw=draw, crops=crops, every=every, question=asked
+            )
         else:
             failures = run.translate(loaded)
     for source, cause in failures.items():

@@ -8,7 +8,7 @@ from typing import Unpack, overload
 
 import numpy as np
 
-from houghnet.inference.explain.explanation import EXPLAINING, explain
+from houghnet.inference.explain.recording import EXPLAINING, explain
 from houghnet.inference.forward_pass import ForwardPass, RawDetection
 from houghnet.inference.frame import Frame, FrameFeatures
 from houghnet.inference.options import OptionArguments, Options
@@ -186,7 +186,10 @@ class Detector:
             to_detection(f"{reply_id}-{number}", raw, self.card, limits, options.camera)
             for number, raw in enumerate(found)
         ]
-        explanation = explain(self.bundle, photo, forward_pass, found) if options.explain else None
+        explanation = None
+        if options.explain:
+            tracer = self.runtime.sessions.get("trace")
+            explanation = explain(self.bundle, photo, forward_pass, found, tracer)
         return Result(
             id=reply_id,
             model=self.name,

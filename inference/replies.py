@@ -88,12 +88,19 @@ class Voter(_Json):
     y: float
     vote: float
     source: str
-    """spatial or temporal."""
+    """spatial or temporal for the head's votes, and decoder for the traced terms."""
 
 
 class Votes(_Json):
     """prior + the sum of the votes = logit, and sigmoid(logit) = score."""
 
+    label: str
+    against: str | None = None
+    """For a contrast: the label whose logit, prior and votes are subtracted."""
+    box: tuple[float, float, float, float]
+    """Of the detection, or of the candidate that stands for a miss."""
+    summary: str
+    """In plain words."""
     logit: float
     prior: float
     """Whatever did not come from voting."""

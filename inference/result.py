@@ -1,15 +1,17 @@
 """What `Detector` returns: the JSON reply, as arrays too, and the pictures made from it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Self, SupportsIndex, overload
+from typing import TYPE_CHECKING, Self, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 from pydantic import ConfigDict, Field, SkipValidation
 
-from houghnet.inference.explain.explanation import Explanation
+from houghnet.inference.explain.explanation import Explanation, Target
+from houghnet.inference.explain.questions import ask, united
 from houghnet.inference.explain.vote_maps import draw_parts, draw_presence, draw_votes
+from houghnet.inference.explain.voters import list_votes
 from houghnet.inference.forward_pass import RawDetection, sigmoid
 from houghnet.inference.options import split_names
 from houghnet.inference.postprocess.cuboids import camera_of, lift
@@ -26,6 +28,14 @@ if TYPE_CHECKING:
     import supervision
 
 Selection = slice | Sequence[int] | NDArray[np.integer] | NDArray[np.bool_]
+
+
+class Question(TypedDict, total=False):
+    against: str | None
+    """Why this label and not that one."""
+    label: str | None
+    box: ArrayLike | None
+    """With `label`, and with no detection: why this object was missed."""
 
 
 class Result(Reply):
@@ -133,22 +143,28 @@ class Result(Reply):
         """The photo with its boxes, masks and poses."""
         return draw_detections(self.photo, self.detections, self.skeleton)
 
-    def votes(self, number: int, keypoint: str | None = None) -> Votes:
-        """The voters of `detections[number]`, or of one of its joints."""
-        return self._explained().votes(self._explained().target(self._rank(number), keypoint))
+    def votes(
+        self, number: int | None = None, keypoint: str | None = None, **question: Unpack[Question]
+    ) -> Votes:
+        """The voters of `detections[number]`, of one of its joints, or of a miss."""
+        return list_votes(self._explained(), self._target(number, keypoint, question))
 
-    def vote_map(self, number: int, keypoint: str | None = None) -> Image.Image:
+    def vote_map(
+        self, number: int | None = None, keypoint: str | None = None, **question: Unpack[Question]
+    ) -> Image.Image:
         """The same voters, drawn over the photo."""
-        return draw_votes(self._explained(), self._explained().target(self._rank(number), keypoint))
+        return draw_votes(self._explained(), self._target(number, keypoint, question))
 
     def parts_map(self, number: int) -> Image.Image:
         """For a UoI model: the intersections that were united into `detections[number]`."""
-        return draw_parts(
-            self._explained(), self._explained().target(self._rank(number), parts=True)
-        )
+        return draw_parts(self._explained(), united(self._explained(), self._rank(number)))
 
     def presence_map(self) -> Image.Image:
         return draw_presence(self._explained())
+
+    def _target(self, number: int | None, keypoint: str | None, question: Question) -> Target:
+        rank = None if number is None else self._rank(number)
+        return ask(self._explained(), rank, keypoint, **question)
 
     def _rank(self, number: int) -> int:
         """The place that `detections[number]` had before any filtering, which its votes go by."""

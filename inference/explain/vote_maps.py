@@ -1,17 +1,25 @@
 """Vote maps, presence maps and united parts, drawn over the photo with a legend."""
 
+import re
+from collections.abc import Iterator
+
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw
+from PIL.ImageFont import FreeTypeFont
 
-from houghnet.inference.explain.explanation import Explanation, Rectangle, Target
+from houghnet.inference.explain.explanation import WHOLE, Explanation, Rectangle, Target
+from houghnet.inference.explain.voters import VoteMap, head_sources, rival, summary, vote_maps
 from houghnet.inference.forward_pass import sigmoid
 from houghnet.inference.postprocess.drawing import colour
 from houghnet.inference.postprocess.fonts import font
 from houghnet.inference.preprocess.geometry import Floats
 from houghnet.models.errors import InputError
 
-SIDE, MIN_WIDTH, LEGEND = 640, 480, 74
+SIDE, MARGIN, TEXT, LINE = 640, 10, 22, 28
+FULL_FIELD = 48
+"""The brightest colour is the vote that a whole field of voters would need to give this logit."""
+VISIBLE = 0.3
 BACKGROUND, INK, FAINT = (17, 19, 24), (240, 242, 245), (160, 166, 178)
 # Heat from -1 to 1, as (heat, red, green, blue, opacity). Blue and orange suit colour-blind eyes.
 RAMP = np.array(
@@ -30,37 +38,44 @@ PALETTE = (PALETTE * [1, 1, 1, 255]).astype(np.uint8)
 
 
 def draw_votes(explanation: Explanation, target: Target) -> Image.Image:
-    """Each cell's vote for one detection or joint. The view closes in when the voters are few."""
-    vote_maps = explanation.vote_maps(target)
-    exact, frame = np.sum([tally.votes for tally in vote_maps], axis=0), vote_maps[0].frame
-    # Neighbours' votes often cancel in a fine checkerboard, which would hide what they add up to.
-    votes = np.asarray(
-        cv2.GaussianBlur(exact, (3, 3), 0, borderType=cv2.BORDER_CONSTANT), np.float32
-    )
-    # The nearest cells share their evidence with few others and would outshine all the rest.
-    full = max(float(np.quantile(np.abs(votes[votes != 0]), 0.97)), 1e-6) if votes.any() else 1.0
-    cell = np.subtract(frame[2:], frame[:2]) / votes.shape[::-1]
-    voters = frame[:2] + (np.argwhere(votes)[:, ::-1] + 0.5) * cell
-    view = _view(explanation, [*voters, *np.reshape(target.box, (2, 2))], 2 * max(cell))
-    picture = _overlay(explanation, view, np.sign(votes) * np.sqrt(np.abs(votes) / full), frame)
+    """Each cell's vote for a target. The view closes in when the voters stand close together."""
+    maps, full = vote_maps(explanation, target), full_scale(explanation, target)
+    total = combined(maps)
+    heat = np.sign(total.votes) * np.sqrt(np.abs(total.votes) / full)
+    points = [*total.points()[np.abs(heat) > VISIBLE], *np.reshape(target.box, (2, 2))]
+    view = _view(explanation, points, 4 * (total.frame[2] - total.frame[0]) / heat.shape[1])
+    picture = _overlay(explanation, view, heat, total.frame)
 
     scale = np.divide(picture.size, np.subtract(view[2:], view[:2]))
     pen = ImageDraw.Draw(picture)
-    pen.rectangle(
-        ((np.reshape(target.box, (2, 2)) - view[:2]) * scale).ravel().tolist(), None, INK, 2
-    )
+    box = (np.reshape(target.box, (2, 2)) - view[:2]) * scale
+    pen.rectangle(np.sort(box, axis=0).ravel().tolist(), None, INK, 2)
     if target.point:
         pen.circle((np.subtract(target.point, view[:2]) * scale).tolist(), 7, None, "lime", 2)
-    sums = "".join(
-        _term(f"{t.source} votes" if len(vote_maps) > 1 else "votes", t.votes) for t in vote_maps
+    other = rival(explanation, target)
+    title = _title(target) if other is None else f"{target.label} against {other}"
+    ends = f"-{full:.2g}", f"+{full:.2g} a cell"
+    return _with_legend(picture, title, summary(explanation, target, maps), PALETTE, ends)
+
+
+def combined(maps: list[VoteMap]) -> VoteMap:
+    """The sum of all sources on the head's cells, smoothed.
+
+    Neighbours' votes often cancel in a fine checkerboard, which would hide what they add up to.
+    """
+    head = maps[0]
+    shares = (
+        cv2.resize(other.votes, head.votes.shape[::-1]) * (other.votes.size / head.votes.size)
+        for other in maps
     )
-    return _with_legend(
-        picture,
-        f"{target.title} {sigmoid(np.array(target.logit)):.2f}",
-        f"logit {target.logit:.2f} = prior {target.prior:.2f}{sums}",
-        PALETTE,
-        (f"against  -{full:.2g}", f"+{full:.2g}  for"),
-    )
+    total = cv2.GaussianBlur(np.sum([*shares], axis=0), (3, 3), 0, borderType=cv2.BORDER_CONSTANT)
+    return head._replace(votes=np.asarray(total, np.float32))
+
+
+def full_scale(explanation: Explanation, target: Target) -> float:
+    """The vote that gets the brightest colour. It depends on the model's field alone."""
+    regions = explanation.arrays[f"{head_sources(explanation, target)[0]}.regions"]
+    return FULL_FIELD / int(np.count_nonzero(regions >= 0))
 
 
 def draw_parts(explanation: Explanation, target: Target) -> Image.Image:
@@ -75,24 +90,25 @@ def draw_parts(explanation: Explanation, target: Target) -> Image.Image:
         pen.rectangle(part.ravel().tolist(), (*colour(number), 22), colour(number), 2)
     box = (np.reshape(target.box, (2, 2)) - view[:2]) * scale
     pen.rectangle(box.ravel().tolist(), None, INK, 3)
-    title = f"{target.title} {sigmoid(np.array(target.logit)):.2f}"
-    note = f"{len(parts)} intersections, united and then refined to the white box"
-    return _with_legend(picture, title, note, PALETTE[127:128], ("", ""))
+    note = f"{len(parts)} intersections, united and then refined to the white box."
+    return _with_legend(picture, _title(target), note, PALETTE[127:128], ("", ""))
 
 
 def draw_presence(explanation: Explanation) -> Image.Image:
     """The best class's probability in each cell, from the voting branch alone."""
-    if "presence" not in explanation.arrays:
-        raise InputError("this model has no presence map")
     index = explanation.index
-    heat = np.sqrt(sigmoid(explanation.arrays["presence"]))
-    picture = _overlay(explanation, (0, 0, index.width, index.height), heat, index.presence_frame)
-    note = "the probability that votes give an object's centre"
+    if "presence" not in index.views[WHOLE].steps:
+        raise InputError("this model has no presence map")
+    heat = np.sqrt(sigmoid(explanation.unpacked(WHOLE, "presence")[0]))
+    picture = _overlay(
+        explanation, (0, 0, index.width, index.height), heat, index.views[WHOLE].frame
+    )
+    note = "The probability that the votes give to an object in each cell."
     return _with_legend(picture, "presence", note, PALETTE[127:], ("0", "1"))
 
 
-def _term(name: str, votes: Floats) -> str:
-    return f" + {name} {votes.sum():.2f}"
+def _title(target: Target) -> str:
+    return f"{target.label} {sigmoid(np.array(target.logit)):.2f}"
 
 
 def _view(explanation: Explanation, points: list[np.ndarray], margin: float) -> Rectangle:
@@ -134,15 +150,31 @@ def _overlay(
 def _with_legend(
     picture: Image.Image, title: str, note: str, palette: np.ndarray, ends: tuple[str, str]
 ) -> Image.Image:
-    width, top = max(picture.width, MIN_WIDTH), picture.height
-    page = Image.new("RGB", (width, top + LEGEND), BACKGROUND)
-    page.paste(picture, ((width - picture.width) // 2, 0))
-    pen = ImageDraw.Draw(page)
-    pen.text((12, top + 6), title, INK, font(17, title))
-    pen.text((12, top + 28), note, INK, font(14, note))
-    left = 20 + round(pen.textlength(ends[0], font(13)))
-    bar = Image.fromarray(palette[None]).resize((220, 10))
-    page.paste(bar, (left, top + 54), bar)
-    pen.text((12, top + 51), ends[0], FAINT, font(13))
-    pen.text((left + bar.width + 8, top + 51), ends[1], FAINT, font(13))
+    """Always SIDE wide, with text that can still be read at a phone's width."""
+    left, top = (SIDE - picture.width) // 2, picture.height + MARGIN
+    lines = list(_wrapped(note, font(TEXT, note), SIDE - 2 * MARGIN))
+    page = Image.new("RGB", (SIDE, top + LINE * (len(lines) + 1) + 2 * MARGIN), BACKGROUND)
+    page.paste(picture, (left, 0))
+    pen, letters = ImageDraw.Draw(page), font(TEXT - 2)
+    bar = Image.fromarray(palette[None]).resize((120, 12))
+    bar_left = SIDE - 2 * MARGIN - round(letters.getlength(ends[1])) - bar.width
+    page.paste(bar, (bar_left, top + 9), bar)
+    pen.text((SIDE - MARGIN, top + 2), ends[1], FAINT, letters, "ra")
+    pen.text((bar_left - MARGIN, top + 2), ends[0], FAINT, letters, "ra")
+    room = bar_left - 3 * MARGIN - letters.getlength(ends[0])
+    first, *rest = _wrapped(title, font(TEXT + 2, title), room)
+    pen.text((MARGIN, top - 2), first + "…" * bool(rest), INK, font(TEXT + 2, title))
+    for number, line in enumerate(lines, 1):
+        pen.text((MARGIN, top + 4 + number * LINE), line, INK, font(TEXT, note))
     return page
+
+
+def _wrapped(text: str, letters: FreeTypeFont, width: float) -> Iterator[str]:
+    """A long word is broken, as a label may be one."""
+    line = ""
+    for word in re.findall(r"\s*\S{1,16}", text):
+        if line and letters.getlength(line + word) > width:
+            yield line
+            line = ""
+        line = (line + word).lstrip()
+    yield line

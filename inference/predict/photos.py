@@ -12,7 +12,7 @@ from houghnet.inference.postprocess.drawing import encode
 from houghnet.inference.predict.output import Json, OutputFolder
 from houghnet.inference.predict.sources import Source
 from houghnet.inference.preprocess.images import read
-from houghnet.inference.result import Result
+from houghnet.inference.result import Question, Result
 from houghnet.inference.trace import Trace
 from houghnet.models.files import write_atomically
 
@@ -26,17 +26,25 @@ class PhotoPredictor:
     folder: OutputFolder
     draw: bool
     crops: bool
+    question: Question
 
     def __call__(self, source: Source) -> Json:
         result = self.detector.detect(source.path, (), self.options, Trace())
         if self.draw:
             self._save(result.draw(), "drawn", source, ".jpg")
         if result.explanation and result.explanation.voted:
-            for number in range(min(len(result.detections), VOTE_MAPS)):
-                self._save(result.vote_map(number), "drawn", source, f".votes{number}.jpg")
+            self._save_vote_maps(result, source)
         if self.crops and result.detections:
             self._save_crops(result, source)
         return result.model_dump(mode="json", exclude_none=True, exclude={"timing_ms"})
+
+    def _save_vote_maps(self, result: Result, source: Source) -> None:
+        if self.question.get("label") is not None:
+            self._save(result.vote_map(**self.question), "drawn", source, ".miss.jpg")
+            return
+        for number, detection in enumerate(result.detections[:VOTE_MAPS]):
+            question = {} if detection.label == self.question.get("against") else self.question
+            self._save(result.vote_map(number, **question), "drawn", source, f".votes{number}.jpg")
 
     def _save_crops(self, result: Result, source: Source) -> None:
         """At full resolution, which the detector does not decode."""

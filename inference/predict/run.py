@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from houghnet.inference.detector import Detector
+from houghnet.inference.explain.questions import check_question
 from houghnet.inference.options import Options
 from houghnet.inference.postprocess.drawing import encode
 from houghnet.inference.predict.clips import ClipPredictor
@@ -13,6 +14,7 @@ from houghnet.inference.predict.formats import Format
 from houghnet.inference.predict.output import Json, OutputFolder, run_settings
 from houghnet.inference.predict.photos import PhotoPredictor
 from houghnet.inference.predict.sources import Source
+from houghnet.inference.result import Question
 from houghnet.inference.threads import threaded_map
 from houghnet.inference.translator import Translator
 from houghnet.models.errors import InputError
@@ -41,9 +43,13 @@ class Run:
         draw: bool = True,
         crops: bool = False,
         every: int = 1,
+        question: Question | None = None,
     ) -> Failures:
         options.check(detector.card)
         settings = run_settings(detector, options, draw, every) | ({"crops": True} if crops else {})
+        if question:  # refuse a bad one once, not for each photo
+            check_question(detector.card.categories, **question)
+            settings["question"] = question
         with OutputFolder.open(self.out, settings, self.say) as folder:
             for chosen in formats:  # refuse before the work, not after it
                 for name in chosen.files:
@@ -52,7 +58,7 @@ class Run:
                     folder.claim_folder(name)
             failures = self._predict(
                 folder,
-                PhotoPredictor(detector, options, folder, draw, crops),
+                PhotoPredictor(detector, options, folder, draw, crops, question or {}),
                 ClipPredictor(detector, options, folder, draw, every, self.advance, self.say),
                 threads=2 * detector.runtime.capacity,
             )

@@ -4,10 +4,14 @@ import re
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query, Response
+from PIL.Image import Image
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from houghnet.inference.explain.explanation import Explanation
+from houghnet.inference.explain.questions import UnknownDetectionError, ask, united
 from houghnet.inference.explain.vote_maps import draw_parts, draw_presence, draw_votes
+from houghnet.inference.explain.voters import list_votes
 from houghnet.inference.postprocess.drawing import encode
 from houghnet.inference.replies import Votes
 from houghnet.models.errors import InputError
@@ -25,31 +29,48 @@ class VoteOptions(Record):
     format: Literal["png", "json"] = "png"
     keypoint: str | None = None
     """Explain this joint, not the detection."""
-    view: Literal["votes", "parts"] = "votes"
-    """For a UoI model, parts gives the intersections that were united."""
+    against: str | None = None
+    """Why this label and not that one."""
+    label: str | None = None
+    """With `box` and a reply's id: why this was missed."""
+    box: str | None = None
+    """x1,y1,x2,y2."""
+    view: Literal["votes", "parts", "photo"] = "votes"
+    """For a UoI model, parts gives the intersections that were united. With a reply's id, photo
+    gives the upright pixels that the model saw, as a JPEG."""
 
 
 @router.get("/votes/{id}", response_model=Votes, responses={200: {"content": {"image/png": {}}}})
 def votes(id: str, options: Annotated[VoteOptions, Query()], service: Shared) -> Response:
-    """A detection's id gives its voters. A reply's id gives the whole presence map."""
+    """A detection's id gives its voters. A reply's gives those of a miss, or the presence map."""
     parsed = ID.fullmatch(id)
     if not parsed:
         raise HTTPException(404, "unknown id: use the `id` of a reply or of a detection")
-    explanation = _fetch(service, parsed[1])
-    if parsed[2] is None:
-        if options != VoteOptions():
-            raise InputError("format, keypoint and view need a detection's id, not the reply's")
-        return Response(encode(draw_presence(explanation), "png"), 200, PRIVATE, "image/png")
-    parts = options.view == "parts"
+    explanation, number = _fetch(service, parsed[1]), int(parsed[2]) if parsed[2] else None
+    if number is None and options == VoteOptions():
+        return _png(draw_presence(explanation))
+    if options.view == "photo":
+        if number is not None or options != VoteOptions(view="photo"):
+            raise InputError("view=photo needs a reply's id, and takes no other option")
+        return Response(explanation.arrays["picture"].tobytes(), 200, PRIVATE, "image/jpeg")
+    question, parts = options.model_dump(exclude={"format", "view"}), options.view == "parts"
     try:
-        target = explanation.target(int(parsed[2]), options.keypoint, parts=parts)
-    except IndexError as error:
+        if not parts:
+            target = ask(explanation, number, **question)
+        elif number is None or any(question.values()):
+            raise InputError("view=parts needs a detection's id, and takes only format")
+        else:
+            target = united(explanation, number)
+    except UnknownDetectionError as error:
         raise HTTPException(404, f"unknown id: {error}") from None
-    if options.format == "json":
-        voters = explanation.votes(target)
-        voters.parts = target.parts if parts else None
-        return Response(voters.model_dump_json(exclude_none=True), 200, PRIVATE, "application/json")
-    picture = (draw_parts if parts else draw_votes)(explanation, target)
+    if options.format == "png":
+        return _png((draw_parts if parts else draw_votes)(explanation, target))
+    voters = list_votes(explanation, target)
+    voters.parts = target.parts if parts else None
+    return Response(voters.model_dump_json(exclude_none=True), 200, PRIVATE, "application/json")
+
+
+def _png(picture: Image) -> Response:
     return Response(encode(picture, "png"), 200, PRIVATE, "image/png")
 
 
@@ -64,4 +85,10 @@ def _fetch(service: Service, reply_id: str) -> Explanation:
             "this id has expired, or was never kept: votes are kept for"
             f" {service.settings.votes_seconds} s, or less if newer ones need the room",
         )
-    return Explanation.from_bytes(stored)
+    # Every fused model has DETR's published decoder, so any of them can trace, even after a reload.
+    served = (service.models.get(name).runtime.sessions for name in service.models.names)
+    tracer = next((sessions["trace"] for sessions in served if "trace" in sessions), None)
+    try:
+        return Explanation.from_bytes(stored, tracer)
+    except ValidationError:
+        raise HTTPException(404, "this id is of another release: detect again") from None
