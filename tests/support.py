@@ -17,7 +17,7 @@ from houghnet.models.files import file_digest
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
-COFFEE, CAT = (ROOT / "tests" / "photos" / name for name in ("coffee.jpg", "cat.jpg"))
+COFFEE, CAT = (ROOT / "service" / "page" / name for name in ("coffee.jpg", "cat.jpg"))
 ASTRONAUT = ROOT / "export" / "astronaut.jpg"
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference data")

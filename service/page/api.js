@@ -2,7 +2,8 @@
 
 /** Rejects with the problem's `detail`, and its `status`. */
 export async function call(path, key, init = {}) {
-  const headers = key ? { Authorization: `Bearer ${key}` } : {};
+  // A header holds bytes, and fetch refuses a character that is not one.
+  const headers = key ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}` } : {};
   const response = await fetch(path, { ...init, headers });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({ detail: response.statusText }));
@@ -37,11 +38,11 @@ export async function* jsonLines(response) {
 const forShell = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 const forCurl = (name) => (/^[\w.-]+$/.test(name) && name !== "-" ? name : `"./${name.replace(/["\\]/g, "\\$&")}"`);
 
-export function curl({ route, parts }, options, key) {
+export function curl({ route, parts }, options, needsKey) {
   const query = String(new URLSearchParams(options)).replaceAll("%2C", ",");
   return [
     `curl ${forShell(new URL(`${route}?${query}`, location.href).href)}`,
-    ...(key ? ['-H "Authorization: Bearer $HOUGHNET_API_KEY"'] : []),
+    ...(needsKey ? ['-H "Authorization: Bearer $HOUGHNET_API_KEY"'] : []),
     ...parts.map(([field, file]) => `-F ${forShell(`${field}=@${forCurl(file.name)}`)}`),
   ].join(" \\\n  ");
 }
