@@ -17,7 +17,7 @@ from houghnet.inference.preprocess.geometry import Floats
 from houghnet.models.errors import InputError
 
 SIDE, MARGIN, TEXT, LINE = 640, 10, 22, 28
-FULL_FIELD = 48
+FULL_FIELD = {"spatial": 48, "joints": 160}
 """The brightest colour is the vote that a whole field of voters would need to give this logit."""
 VISIBLE = 0.3
 BACKGROUND, INK, FAINT = (17, 19, 24), (240, 242, 245), (160, 166, 178)
@@ -74,8 +74,8 @@ def combined(maps: list[VoteMap]) -> VoteMap:
 
 def full_scale(explanation: Explanation, target: Target) -> float:
     """The vote that gets the brightest colour. It depends on the model's field alone."""
-    regions = explanation.arrays[f"{head_sources(explanation, target)[0]}.regions"]
-    return FULL_FIELD / int(np.count_nonzero(regions >= 0))
+    source = head_sources(explanation, target)[0]
+    return FULL_FIELD[source] / int(np.count_nonzero(explanation.arrays[f"{source}.regions"] >= 0))
 
 
 def draw_parts(explanation: Explanation, target: Target) -> Image.Image:

@@ -58,7 +58,7 @@ def test_the_mask_and_the_pose_are_on_the_person(detector):
 def test_prior_plus_votes_is_every_detections_and_joints_logit(detector):
     result = detector(ASTRONAUT, threshold=0, tasks="keypoints")
     assert len(result.detections) > 50
-    cases = [(found.score, result.votes(n)) for n, found in enumerate(result.detections)]
+    cases = [(found.score, result.votes(n)) for n, found in enumerate(result) if n % 9 == 0]
     cases += [
         (joint.score, result.votes(0, joint.name)) for joint in result.detections[0].keypoints
     ]

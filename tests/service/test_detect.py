@@ -39,7 +39,7 @@ def test_a_raw_body_and_form_fields_work_too(server):
 def test_vote_maps_as_json_and_as_pictures(server):
     reply = server.detect(ASTRONAUT, size=384, tasks="keypoints").json()
     url = reply["detections"][0]["votes_url"]
-    for options in ({}, {"keypoint": "left_elbow"}):
+    for options in ({}, {"keypoint": "left_elbow"}, {"against": "dog"}):
         votes = server.get(url, params=options | {"format": "json"}).json()
         total = votes["prior"] + sum(voter["vote"] for voter in votes["voters"])
         assert total == pytest.approx(votes["logit"], abs=1e-3)
@@ -48,6 +48,18 @@ def test_vote_maps_as_json_and_as_pictures(server):
     assert len({picture.content for picture in pictures}) == 3
     assert "left_elbow" in server.get(url, params={"keypoint": "tail"}).json()["detail"]
     assert server.get(f"/votes/{reply['id']}-99").status_code == 404
+
+
+def test_a_miss_is_explained_though_nothing_was_detected(server):
+    reply = server.detect(CAT, size=384, threshold=1).json()
+    url, miss = f"/votes/{reply['id']}", {"label": "cat", "box": "0,0,400,300"}
+    votes = server.get(url, params=miss | {"format": "json"}).json()
+    total = votes["prior"] + sum(voter["vote"] for voter in votes["voters"])
+    assert (reply["detections"], total) == ([], pytest.approx(votes["logit"], abs=1e-3))
+    assert votes["logit"] > 0
+    assert server.get(url, params=miss).headers["content-type"] == "image/png"
+    for bad in ({"label": "cat"}, miss | {"box": "1,2"}, miss | {"view": "parts"}):
+        assert server.get(url, params=bad).status_code == 422
 
 
 def test_explain_false_keeps_nothing(server):
