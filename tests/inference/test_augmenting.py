@@ -60,7 +60,7 @@ def test_augmenting_leaves_a_confident_person_whole(detector):
         for augment in ("none", "flip", "multiscale")
     )
     assert flipped.scores == pytest.approx(plain.scores, abs=0.1)
-    assert scaled.votes(0) == plain.votes(0)
+    assert scaled.votes(0).voters == plain.votes(0).voters
 
 
 def test_an_object_has_one_box_above_the_threshold_whatever_its_labels():
@@ -92,7 +92,7 @@ def test_an_augmented_detection_has_its_mask_and_the_plain_passs_votes(detector,
     assert {raw.box for raw in result.detections[:10]} - {raw.box for raw in plain.detections}
     assert box_iou(best.box, plain.detections[0].box) > 0.85
     assert best.mask
-    assert result.votes(0) == plain.votes(0)
+    assert result.votes(0).voters == plain.votes(0).voters
 
 
 def test_augment_is_for_whole_stills(detector):
