@@ -16,24 +16,24 @@ from houghnet.cli.main import main
 from houghnet.inference import detector
 from houghnet.service.registry import Registry
 
-MAPS = ("stride", "dense", "objectness")
+LARGEST_ON_HOST = 2**16
 MAX_BATCH = 8
 SECONDS = float(os.environ.get("HOUGHNET_STAND_IN_MS", 1)) / 1000
 PAUSE = os.environ.get("HOUGHNET_STAND_IN_PAUSE")
 """No batch ends while this file exists."""
-handles, batchers, fetches = WeakSet(), WeakSet(), []
+handles, batchers, fetched = WeakSet(), WeakSet(), set()
 
 
 class Handle:
-    def __init__(self, array):
-        self.array = array
+    def __init__(self, name, array):
+        self.name, self.array = name, array
         handles.add(self)
 
     def __getitem__(self, rows):
-        return Handle(self.array[rows])
+        return Handle(self.name, self.array[rows])
 
     def __array__(self, dtype=None, copy=None):
-        fetches.append(self.array.nbytes)
+        fetched.add(self.name)
         return self.array
 
 
@@ -52,7 +52,10 @@ def stand_in(runtime):
         while PAUSE and os.path.exists(PAUSE):
             time.sleep(0.01)
         outputs = {name: value[: len(images)] for name, value in answers[key].items()}
-        return {name: Handle(v) if name.startswith(MAPS) else v for name, v in outputs.items()}
+        return {
+            name: Handle(name, v) if v[0].nbytes > LARGEST_ON_HOST else v
+            for name, v in outputs.items()
+        }
 
     def taking_handles(session):
         return lambda inputs: session({k: getattr(v, "array", v) for k, v in inputs.items()})
@@ -78,7 +81,8 @@ def abandoned(job):
 
 def metrics(self, metrics=Registry.metrics):
     queue = list(self.get().batcher._queue)
-    values = {"handles": len(handles), "fetched_bytes": sum(fetches), "runtimes": len(batchers)}
+    values = {"handles": len(handles), "runtimes": len(batchers)}
+    values |= {f"fetched_{name}": 1 for name in list(fetched)}
     values |= {"waiting": len(queue), "abandoned": sum(map(abandoned, queue))}
     return metrics(self) + "".join(f"{name} {value}\n" for name, value in values.items()).encode()
 

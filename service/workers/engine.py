@@ -67,8 +67,8 @@ class Engine:
         held = {name: self._held[key] for name, key in inputs.held.items()}
         return self._split(self._held[model].runtime.sessions[graph](inputs.sent | held), np.inf)
 
-    def fetch(self, key: int) -> NDArray[Any]:
-        return np.asarray(self._held[key])
+    def fetch(self, keys: list[int]) -> list[NDArray[Any]]:
+        return [np.asarray(self._held[key]) for key in keys]
 
     def release(self, keys: list[int]) -> None:
         for key in keys:

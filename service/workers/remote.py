@@ -9,13 +9,15 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from ctypes import c_int64
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
 from houghnet.inference import Detector
+from houghnet.inference.explain.recording import DENSE, EXPLAINING
 from houghnet.inference.preprocess.images import Pixels
 from houghnet.inference.runtime.batching import Batcher
 from houghnet.inference.runtime.bundle import Arrays
@@ -53,9 +55,22 @@ class Reference:
 class RemoteArray(Reference):
     """A session takes it where it lies. Any other use fetches it, once."""
 
-    @cached_property
+    def __init__(self, engine: EngineClient, key: int, group: "WeakSet[RemoteArray]") -> None:
+        """The arrays of a `group` are fetched in one call."""
+        super().__init__(engine, key)
+        self._group = group
+        self._array: NDArray[Any] | None = None
+        group.add(self)
+
+    @property
     def _fetched(self) -> NDArray[Any]:
-        return self.engine.call(Engine.fetch, self.key)
+        if self._array is None:
+            members = list(self._group)
+            arrays = self.engine.call(Engine.fetch, [member.key for member in members])
+            for member, array in zip(members, arrays, strict=True):
+                member._array = array
+        assert self._array is not None
+        return self._array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._fetched, dtype, copy=copy)
@@ -73,7 +88,11 @@ class RemoteArray(Reference):
 
 
 def _outputs(engine: EngineClient, tensors: Tensors) -> Arrays:
-    held: dict[str, Any] = {name: RemoteArray(engine, key) for name, key in tensors.held.items()}
+    explaining = WeakSet[RemoteArray]()  # an explanation reads all of these
+    held: dict[str, Any] = {
+        name: RemoteArray(engine, key, explaining if name in (*EXPLAINING, *DENSE) else WeakSet())
+        for name, key in tensors.held.items()
+    }
     return tensors.sent | held
 
 
