@@ -155,5 +155,5 @@ def test_the_report_explains_mistakes_and_keeps_names_as_text(detector, tmp_path
     assert {"confusion.csv", "confusion.png", "f1.png"} <= {
         file.name for file in tmp_path.iterdir()
     }
-    for sheet in ("false_alarms.jpg",):  # a vote map is dark, and lies beside the photo
+    for sheet in ("misses.jpg", "false_alarms.jpg"):  # beside the photo lies a dark vote map
         assert np.asarray(Image.open(tmp_path / sheet))[40:200, 520:900].mean() < 160

@@ -12,9 +12,9 @@ from PIL import Image
 
 from houghnet.inference import Detector
 from houghnet.inference.postprocess.tables import csv_bytes
-from houghnet.inference.preprocess.geometry import iou
 from houghnet.inference.replies import Detection
 from houghnet.inference.trace import Trace
+from houghnet.models.errors import InputError
 from houghnet.training.data.dataset import Sample
 from houghnet.training.evaluation import pictures
 from houghnet.training.evaluation.evaluate import Evaluation
@@ -106,24 +106,25 @@ def _explain(
     evaluation: Evaluation, detector: Detector, wrong: list[tuple[Sample, Detection]], kind: str
 ) -> Image.Image:
     """Each mistake on its photo, beside the votes for its class at its box."""
-    tiles = []
-    options = evaluation.options.model_copy(
-        update={"tasks": ("boxes",), "explain": True, "threshold": 0}
-    )
+    tiles, blank = [], Image.new("RGB", (1, 1), "white")
     for sample, mistake in wrong:
         photo = pictures.draw_tile(evaluation.data, sample, [mistake], EXPLAINED_SIDE)
         tiles.append((photo, f"{sample.path.name}: {kind}"))
-        result = detector.detect(sample.path, (), options, Trace())
-        label = evaluation.model_labels.get(mistake.class_id)
-        if label is None or result.explanation is None:
-            cause = "has no such class" if label is None else "does not vote"
-            tiles.append((Image.new("RGB", (1, 1), "white"), f"the model {cause}"))
-        elif mistake.id:
-            boxes = np.array(
-                [d.box if d.label == label else (0, 0, 0, 0) for d in result.detections]
-            )
-            number = int(iou(np.array([mistake.box]), boxes).argmax())
-            tiles.append((result.vote_map(number), "its votes"))
-        else:
-            tiles.append((Image.new("RGB", (1, 1), "white"), ""))
-    return pictures.grid(tiles or [(Image.new("RGB", (1, 1), "white"), "none")], EXPLAINED_SIDE)
+        try:
+            tiles.append((_vote_map(evaluation, detector, sample, mistake), "its votes"))
+        except InputError as error:  # not every model votes
+            tiles.append((blank, str(error)))
+    return pictures.grid(tiles or [(blank, "none")], EXPLAINED_SIDE)
+
+
+def _vote_map(
+    evaluation: Evaluation, detector: Detector, sample: Sample, mistake: Detection
+) -> Image.Image:
+    if (label := evaluation.model_labels.get(mistake.class_id)) is None:
+        raise InputError("the model has no such class")
+    options = evaluation.options.model_copy(update={"tasks": ("boxes",), "explain": True})
+    result = detector.detect(sample.path, (), options, Trace())
+    for number, detection in enumerate(result.detections):
+        if detection.label == label and np.allclose(detection.box, mistake.box, atol=0.1):
+            return result.vote_map(number)
+    return result.vote_map(label=label, box=mistake.box)
