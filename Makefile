@@ -27,8 +27,8 @@ benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
 gpu-check: .venv/.dev
-	$(PIP) --editable '.[gpu]'
-	$(BIN)/python -m benchmarks devices $(ARGS)
+	$(PIP) --requirement requirements/gpu.txt --requirement requirements/benchmark.txt
+	$(BIN)/python -m benchmarks.devices $(ARGS)
 
 # After a change to the shipped weights, or to what their graphs compute. ARGS may name models.
 graphs: .venv/.dev

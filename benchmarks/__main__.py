@@ -7,7 +7,6 @@ import typer
 from benchmarks import (
     accuracy,
     clips,
-    devices,
     features,
     fields,
     hosts,
@@ -49,7 +48,6 @@ for command in (
     uoi.union,
     uoi.crowd,
     hosts.hosts,
-    devices.devices,
 ):
     app.command()(command)
 

@@ -24,6 +24,7 @@ from houghnet.inference.runtime.batching import Batcher
 from houghnet.inference.runtime.bundle import Bundle
 from houghnet.inference.runtime.cache import open_bundle
 from houghnet.inference.runtime.devices import (
+    INSTANCES_A_RUN,
     Runtime,
     choose_device,
     default_precision,
@@ -36,7 +37,6 @@ from houghnet.models.errors import InputError, ModelError
 from houghnet.models.spec.names import DEFAULT_MODEL, Device, Precision
 
 MAX_AUXILIARIES = 2
-INSTANCES_A_RUN = 16
 
 
 class Detector:

@@ -25,6 +25,10 @@ class _Job:
     trace: Trace
     queued: float = field(default_factory=time.perf_counter)
     outputs: Future[Arrays] = field(default_factory=Future)
+    batch: list["_Job"] = field(default_factory=list)
+    """The batch that its caller is to run."""
+    woken: threading.Event = field(default_factory=threading.Event)
+    """Each caller is woken once: for its batch, or for its outputs."""
 
 
 class Batcher:
@@ -35,7 +39,7 @@ class Batcher:
         self._session, self._workers, self._max_batch = session, workers, max_batch
         self._free = workers
         self._queue: list[_Job] = []
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()
 
     @property
     def waiting(self) -> int:
@@ -44,35 +48,41 @@ class Batcher:
     def __call__(self, image: Pixels, trace: Trace) -> Arrays:
         """One image's outputs, each with a batch axis of length 1."""
         job = _Job(image, trace)
-        if batch := self._wait(job):
-            try:
-                self._run(batch)
-            finally:
-                with self._changed:
-                    self._free += 1
-                    self._changed.notify_all()
+        try:
+            with self._lock:
+                self._queue.append(job)
+                self._dispatch()
+            job.woken.wait()
+        finally:  # even if interrupted, as others may depend on this caller
+            if not job.woken.is_set():
+                with self._lock:
+                    self._queue = [other for other in self._queue if other is not job]
+            if job.batch:
+                self._lead(job)
         return job.outputs.result()
 
-    def _wait(self, job: _Job) -> list[_Job]:
-        """Return the batch that `job` is to lead, or nothing once another caller has taken it."""
-        with self._changed:
-            self._queue.append(job)
-            try:
-                self._changed.wait_for(
-                    lambda: job not in self._queue or (self._free and self._queue[0] is job)
-                )
-                if job not in self._queue:
-                    return []
-                # Leave the other workers their share of the queue.
-                size = min(self._max_batch, math.ceil(len(self._queue) / self._workers))
-                batch = [o for o in self._queue if o.image.shape == job.image.shape][:size]
-                self._queue = [other for other in self._queue if other not in batch]
-                self._free -= 1
-                return batch
-            finally:
-                if job in self._queue:  # interrupted
-                    self._queue.remove(job)
-                self._changed.notify_all()
+    def _dispatch(self) -> None:
+        while self._free and self._queue:
+            # Leave the other workers their share of the queue.
+            size = min(self._max_batch, math.ceil(len(self._queue) / self._workers))
+            first = self._queue[0]
+            first.batch = [job for job in self._queue if job.image.shape == first.image.shape][
+                :size
+            ]
+            self._queue = [job for job in self._queue if job not in first.batch]
+            self._free -= 1
+            first.woken.set()
+
+    def _lead(self, leader: _Job) -> None:
+        batch, leader.batch = leader.batch, []  # a cycle would keep the outputs alive
+        try:
+            self._run(batch)
+        finally:
+            with self._lock:
+                self._free += 1
+                self._dispatch()
+            for job in batch:
+                job.woken.set()
 
     def _run(self, batch: list[_Job]) -> None:
         for job in batch:

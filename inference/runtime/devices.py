@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from houghnet.inference.runtime.bundle import CALIBRATION, Arrays, Bundle
+from houghnet.inference.runtime.cuda import first_gpu
 from houghnet.models.errors import ModelError
 from houghnet.models.extras import extras_named
 from houghnet.models.spec.card import find_card
 from houghnet.models.spec.names import Device, Precision
+
+INSTANCES_A_RUN = 16
+"""The most boxes that a mask or pose graph is given at once."""
 
 Session = Callable[[Arrays], Arrays]
 """Runs one graph on the inputs that it needs out of those given. Threads may share it."""
@@ -34,6 +38,7 @@ def choose_device(device: Device) -> Device:
     if device == "cpu":
         return device
     try:
+        first_gpu()
         with extras_named(ModelError):
             from houghnet.inference.runtime import gpu
 
