@@ -66,6 +66,7 @@ def check(
     """
     deadline, photos, failed, rates = time.monotonic() + 60 * minutes, _photos(images), [], {}
     os.environ["HOUGHNET_CUDA_GRAPHS"] = str(int(cuda_graphs))
+    os.environ["HOUGHNET_MAX_REQUESTS"] = str(2 * clients)
     jpegs, on_gpu = [_jpeg(photo) for photo in photos], device != "cpu"
 
     def apart(step: Callable[..., None], *arguments: Any) -> None:

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
+from onnxruntime.datasets import get_example
 
 from houghnet.inference.preprocess.geometry import MIN_PADDED, Resize, canvases, resize
 from houghnet.inference.runtime.bundle import ENGINES, Arrays, Bundle
@@ -19,7 +21,7 @@ from houghnet.inference.runtime.cache import cache_folder
 from houghnet.inference.runtime.cuda import Gpu, first_gpu
 from houghnet.inference.runtime.devices import INSTANCES_A_RUN, Runtime, Session
 from houghnet.inference.runtime.reference import disagreement, reference_image
-from houghnet.inference.runtime.sessions import FixedSession, FreeSession, Provider, onnxruntime
+from houghnet.inference.runtime.sessions import FixedSession, FreeSession, Provider
 from houghnet.models.errors import ModelError
 from houghnet.models.extras import install_line
 from houghnet.models.spec.names import Device
@@ -111,7 +113,7 @@ def require(device: Device) -> None:
             raise ModelError(
                 f"TensorRT does not load ({error}): run `{install_line('gpu')}`"
             ) from None
-    example = Path(import_module("onnxruntime.datasets").get_example("sigmoid.onnx"))
+    example = Path(get_example("sigmoid.onnx"))
     session = FreeSession(gpu, example, [(TENSORRT, {}), CUDA] if device == "tensorrt" else [CUDA])
     try:  # only running shows whether there are kernels for this card
         session({name: np.zeros(shape, np.float32) for name, shape in session.inputs.items()})

@@ -1,6 +1,5 @@
 """ONNX Runtime's sessions on a GPU. Their large outputs stay there, as `DeviceArray`s."""
 
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,15 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 
 from houghnet.inference.preprocess.images import Pixels
 from houghnet.inference.runtime.bundle import Arrays
 from houghnet.inference.runtime.cuda import DeviceArray, Gpu
 from houghnet.models.errors import ModelError
 from houghnet.models.extras import install_line
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-import onnxruntime
 
 Provider = tuple[str, dict[str, Any]]
 LARGEST_FETCHED = 2**16

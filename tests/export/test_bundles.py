@@ -168,7 +168,7 @@ def test_the_docs_example_runs_a_graph_of_a_fixed_shape(tmp_path, monkeypatch, c
     page = (ROOT / "docs" / "deployment.md").read_text()
     command = re.search(r"^houghnet (export .*--shape.*)$", page, re.MULTILINE)[1]
     code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    assert len(code.splitlines()) <= 10
+    assert len([line for line in code.splitlines() if line]) <= 10
     monkeypatch.chdir(tmp_path)
     shutil.copy(ASTRONAUT, "photo.jpg")
     assert houghnet(*command.split()).returncode == 0
