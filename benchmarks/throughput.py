@@ -1,6 +1,7 @@
 """The default model over HTTP, against its trunk on a usual Python serving stack."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -17,6 +18,13 @@ from benchmarks.intervals import gain, resampled_ap
 from houghnet.inference.preprocess.images import find_files
 from houghnet.inference.replies import Detection
 from tests.servers import Server, answers, free_port, wait_for
+
+AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",  # OpenVINO's and torch's convolutions
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+"""OpenVINO's float32 linear layers, a twentieth of its time then, have no such switch."""
 
 
 @contextmanager
@@ -38,11 +46,14 @@ def throughput(
     count: int = 32,
     rounds: int = 3,
     labels: Path | None = None,
+    avx2: bool = False,
 ) -> None:
     """Images a second at a long side of 800. The servers take turns, on new photos each round.
 
-    With `labels`, a COCO file, both are then scored on its images.
+    With `labels`, a COCO file, both are then scored on its images. `avx2` holds both to those
+    instructions, as on a CPU without AVX-512 or VNNI.
     """
+    os.environ.update(AVX2 if avx2 else {})
     photos = [file.read_bytes() for file in find_files(images)[: count * (rounds + 1)]]
     with Server("--device", "cpu") as ours, peer(1) as single, peer(2) as double:
         servers = {

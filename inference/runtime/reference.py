@@ -91,7 +91,7 @@ def _detection_errors(actual: Arrays, expected: Arrays) -> dict[str, float]:
     costs = 1 - overlaps + np.abs(scores[:, None] - _scores(actual))
     misses, matches = costs.min(axis=1), costs.argmin(axis=1)
     shifts = distances[np.arange(len(wanted)), matches].clip(max=32)
-    changes = (np.abs(actual["votes"][0, matches] - votes) / (np.abs(votes) + 0.05)).clip(max=1)
+    changes = (np.abs(actual["votes"][0, matches] - votes) / (np.abs(votes) + 1e-3)).clip(max=1)
     # A model that sees nothing in the photo has only noise to rank, which counts for little.
     total = max(scores[:BEST].sum(), 0.5)
     weight, used = scores[:BEST].sum() / total, scores >= scores[0] / 1000
