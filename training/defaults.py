@@ -84,7 +84,7 @@ def _on_detr(
             "temporal": any(sample.clip for sample in data.samples) and not uoi,
         },
         "train_trunk": not start or tuned or adapts or rank != base.adapter_rank,
-        "freeze_norms": bool(start) and chosen.get("head", head) == base.head and not on_gpu,
+        "freeze_norms": bool(start) and chosen.get("head", head) == base.head,
         **dict.fromkeys(("boxes", "masks", "keypoints"), schedule),
         "uoi": schedule | {"epochs": math.ceil(epochs / 2) * uoi},
         "temporal": schedule | {"epochs": 1},

@@ -16,6 +16,7 @@ from houghnet.models.families.uoi_hosts.network import HostNet
 from houghnet.models.files import write_atomically
 from houghnet.models.network import Network
 from houghnet.models.spec.card import TRAINING_IMAGES, find_card
+from houghnet.training import background
 from houghnet.training.augment.views import View
 from houghnet.training.calibration import (
     IMAGES,
@@ -29,7 +30,7 @@ from houghnet.training.evaluation.validation import as_input, validate
 from houghnet.training.rescoring import fit_rescorer
 from houghnet.training.tasks.generators import halves
 from houghnet.training.tasks.views import objects_in
-from houghnet.training.trainer import Trainer
+from houghnet.training.trainer import Trainer, save_tensors
 
 SHOWN_PAIRS = 8
 
@@ -44,6 +45,9 @@ def finish(trainer: Trainer, network: Network) -> None:
     if isinstance(network, DetrNet):
         _fit_rescorer(trainer, network)
         save_calibration(calibrate_detr(network, trainer.rendered(IMAGES, "Calibrating")), out)
+        if trainer.recipe.keep_background:
+            views = trainer.views(background.IMAGES, "Sampling the background")
+            save_tensors(background.sample_background(network, views), out / background.BACKGROUND)
     elif isinstance(network, HoughNet | HostNet) and network.backbone.quantisable:
         images = trainer.rendered(IMAGES, "Calibrating")
         save_calibration(calibrate_backbone(network.backbone, images), out)

@@ -14,9 +14,10 @@ from houghnet.models.families.generators import GeneratorNet
 from houghnet.models.families.houghnet import HoughNet
 from houghnet.models.families.registry import build
 from houghnet.models.families.uoi_hosts.network import HostNet
-from houghnet.models.spec.card import Card
+from houghnet.models.spec.card import Card, find_card
 from houghnet.training.augment.bank import ModelMasks
 from houghnet.training.augment.model_masks import label_masks
+from houghnet.training.background import BACKGROUND, Background
 from houghnet.training.evaluation.validation import validate
 from houghnet.training.finishing import finish
 from houghnet.training.recipe import SIZES
@@ -82,11 +83,16 @@ def _train_whole(trainer: Trainer, network: HoughNet | HostNet | GeneratorNet) -
 
 def _train_on_detr(trainer: Trainer, network: DetrNet) -> None:
     recipe, accelerator = trainer.recipe, trainer.accelerator
-    _initialise(trainer, network)
+    background = None
+    if trainer.init:
+        background = _start_from(trainer.init, trainer, network)
+    else:
+        _start_afresh(trainer, network)
     shards = Shards(trainer.train.samples, network.card, _model_masks(trainer), accelerator.device)
     network.trunk.queries = False  # the decoder teaches nothing
     if (schedule := recipe.stages().get("boxes")) is not None:
         task = DetectionTask(network, shards, recipe, schedule, accelerator)
+        task.background = background
         scores = partial(validate, network, trainer.val, network.detect_alone, accelerator)
         trainer.fit("boxes", task.unfreeze(trunk=recipe.train_trunk), schedule, scores)
     if network.uoi and recipe.uoi.epochs:
@@ -101,18 +107,24 @@ def _train_on_detr(trainer: Trainer, network: DetrNet) -> None:
     network.trunk.queries = network.config.fusion
 
 
-def _initialise(trainer: Trainer, network: DetrNet) -> None:
-    if trainer.init:
-        initial = load_checkpoint(trainer.init).to(trainer.accelerator.device)
-        assert isinstance(initial, DetrNet)
-        known = transfer(initial, network, trainer.train.samples)
-        if not trainer.recipe.boxes.epochs and len(known) < len(network.card.categories):
-            raise DataError(f"boxes.epochs is 0, but {trainer.init} does not know every class")
-        trainer.say(f"Starting from {trainer.init}, which knows {len(known)} of the classes")
-        for name, alike in known.items():
-            if name.casefold() != alike.casefold():
-                trainer.say(f"{name} starts from {alike}, which it resembles")
-        return
+def _start_from(init: str, trainer: Trainer, network: DetrNet) -> Background | None:
+    initial = load_checkpoint(init).to(trainer.accelerator.device)
+    assert isinstance(initial, DetrNet)
+    origins = transfer(initial, network, trainer.train.samples)
+    if not trainer.recipe.boxes.epochs and None in origins:
+        raise DataError(f"boxes.epochs is 0, but {init} does not know every class")
+    trainer.say(
+        f"Starting from {init}, which knows {len(origins) - origins.count(None)} of the classes"
+    )
+    for category, origin in zip(network.card.categories, origins, strict=True):
+        alike = category.name if origin is None else initial.card.categories[origin].name
+        if category.name.casefold() != alike.casefold():
+            trainer.say(f"{category.name} starts from {alike}, which it resembles")
+    file = find_card(init).with_name(BACKGROUND)
+    return Background.read(file, origins, trainer.accelerator.device) if file.exists() else None
+
+
+def _start_afresh(trainer: Trainer, network: DetrNet) -> None:
     file, trunk = trainer.run.state / "reduction.safetensors", network.trunk
     with trainer.accelerator.main_process_first():
         if not file.exists():

@@ -62,6 +62,8 @@ class Recipe(Record):
     """A SAM on Hugging Face, or its folder, that gives a mask to each object that has none."""
     train_trunk: bool = False
     """The trunk's reductions and adapters learn, and with `tuned_trunk` its own weights."""
+    keep_background: bool = False
+    """Store examples of the data, against which models that start from this one learn."""
     freeze_norms: bool = False
     """Batch norms keep the initial model's statistics, as a small batch's are noisy."""
     views: PositiveInt = 1000

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save
 from houghnet.inference.preprocess.images import Pixels
 from houghnet.models.files import write_atomically
 from houghnet.models.network import Tensors
-from houghnet.training.augment.views import draw_view
+from houghnet.training.augment.views import View
 from houghnet.training.engine.history import History
 from houghnet.training.engine.loop import REPORTS, Loop
 from houghnet.training.engine.run import Run, identify
@@ -113,9 +113,12 @@ class Trainer:
             self.accelerator.wait_for_everyone()
             task.load_state_dict(load_file(best), strict=False)
 
-    def rendered(self, count: int, purpose: str) -> Iterable[Pixels]:
-        """Some training images, as the network sees them."""
+    def views(self, count: int, purpose: str) -> Iterable[View]:
+        """Some training images, as the network would be served them."""
         recipe, samples = self.recipe, self.train.samples
         chosen = Random(recipe.seed).sample(samples, min(count, len(samples)))
-        views = [draw_view(sample, 0, (recipe.size,), recipe.seed) for sample in chosen]
-        return (view.render() for view in self.progress.track(views, description=purpose))
+        views = [View(sample, recipe.size) for sample in chosen]
+        return self.progress.track(views, description=purpose)
+
+    def rendered(self, count: int, purpose: str) -> Iterable[Pixels]:
+        return map(View.render, self.views(count, purpose))

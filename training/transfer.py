@@ -26,7 +26,7 @@ BY_CLASS = (
 )
 
 
-def transfer(source: DetrNet, target: DetrNet, samples: Sequence[Sample]) -> dict[str, str]:
+def transfer(source: DetrNet, target: DetrNet, samples: Sequence[Sample]) -> list[int | None]:
     """Copy every part that fits. Returns the old class that each class starts from, if any.
 
     That is the class of the same name, or else one that `source` sees in its objects in `samples`.
@@ -50,8 +50,7 @@ def transfer(source: DetrNet, target: DetrNet, samples: Sequence[Sample]) -> dic
     if source.keypoints and target.keypoints and old.skeleton and new.skeleton:
         joints = _rows(old.skeleton.joints, new.skeleton.joints)
         _copy(source.keypoints, target.keypoints, joints, len(old.skeleton.joints))
-    pairs = zip(new.categories, classes, strict=True)
-    return {own.name: old.categories[row].name for own, row in pairs if row is not None}
+    return classes
 
 
 def _copy_trunk(source: DetrNet, target: DetrNet) -> None:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from houghnet.models.heads.dense import DenseMaps
+from houghnet.models.heads.pyramid import PyramidHead
 from houghnet.models.ops.boxes import area, sizes, take
 from houghnet.training.augment.bank import ImageBank
 from houghnet.training.augment.mosaics import Draws, Mosaic, mask_targets
+from houghnet.training.background import Background
 from houghnet.training.losses.aligned import aligned_losses, per_process
 from houghnet.training.losses.dense import Losses, dense_losses
 from houghnet.training.losses.instances import mask_errors, pose_losses
@@ -15,10 +17,12 @@ from houghnet.training.losses.targets import Objects
 from houghnet.training.tasks.mosaic import MosaicTask
 
 MASKS_A_CANVAS, POSES_A_CANVAS = 4, 4
-POSE_WEIGHT = 0.7
+POSE_WEIGHT, BACKGROUND_WEIGHT = 0.7, 2
 
 
 class DetectionTask(MosaicTask):
+    background: Background | None = None
+
     def unfreeze(self, *, trunk: bool) -> "DetectionTask":
         """Each part that the recipe gives any epochs learns, at its own rate."""
         network, recipe = self.network, self.recipe
@@ -55,9 +59,12 @@ class DetectionTask(MosaicTask):
             for stride in (head.strides if self.recipe.voter_dropout else ())
         ]
         maps: DenseMaps = head(*levels, voters)
+        losses = {}
+        if self.background and self.recipe.freeze_norms and isinstance(head, PyramidHead):
+            losses["background"] = BACKGROUND_WEIGHT * self.background.loss(head, maps, draws)
         with self.float32():
             if self.recipe.objective == "aligned":
-                return aligned_losses(head, maps, objects)
+                return aligned_losses(head, maps, objects) | losses
             logits = head.logits(maps).mT.unflatten(2, maps.hidden[0].shape[2:])
             images = [Objects(*fields) for fields in zip(*objects, strict=True)]
             losses = dense_losses(logits, maps.boxes, images, head.strides[0], "paper")
