@@ -17,7 +17,7 @@ from houghnet.training.losses.targets import Objects
 from houghnet.training.tasks.mosaic import MosaicTask
 
 MASKS_A_CANVAS, POSES_A_CANVAS = 4, 4
-POSE_WEIGHT, BACKGROUND_WEIGHT = 0.7, 2
+POSE_WEIGHT, BACKGROUND_WEIGHT = 0.7, 1
 
 
 class DetectionTask(MosaicTask):
