@@ -16,7 +16,7 @@ from houghnet.inference.postprocess.fonts import font
 from houghnet.inference.preprocess.geometry import Floats
 from houghnet.models.errors import InputError
 
-SIDE, MARGIN, TEXT, LINE = 640, 10, 22, 28
+SIDE, HEIGHT, MARGIN, TEXT, LINE = 640, 512, 10, 22, 28
 FULL_FIELD = {"spatial": 48, "joints": 160}
 """The brightest colour is the vote that a whole field of voters would need to give this logit."""
 VISIBLE = 0.3
@@ -126,7 +126,7 @@ def _overlay(
 ) -> Image.Image:
     """Heat in -1..1, which covers `frame`, over a dim grey copy of the photo."""
     extent = np.subtract(view[2:], view[:2])
-    size = np.maximum(extent * SIDE / max(extent), 1).round().astype(int)
+    size = np.maximum(extent * min((SIDE, HEIGHT) / extent), 1).round().astype(int)
 
     def place(values: np.ndarray, covered: Rectangle, border: int) -> np.ndarray:
         gain = np.subtract(covered[2:], covered[:2]) / values.shape[::-1] * size / extent

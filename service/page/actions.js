@@ -181,6 +181,7 @@ function votesUrl(reply, question) {
 async function stillFrame() {
   const video = document.querySelector("video");
   if (!state.clip.playable) throw new Error("This browser cannot play the clip, so it cannot explain a frame.");
+  if (video.seeking) await new Promise((resolve) => video.addEventListener("seeked", resolve, { once: true }));
   const canvas = new OffscreenCanvas(video.videoWidth, video.videoHeight);
   canvas.getContext("2d").drawImage(video, 0, 0);
   return new File([await canvas.convertToBlob({ type: "image/jpeg", quality: 0.95 })], "frame.jpg");

@@ -53,6 +53,11 @@ function listenToQuestion() {
     actions.askAboutMiss([width / 4, height / 4, (3 * width) / 4, (3 * height) / 4]);
     $("label").focus();
   };
+  let revealed = null; // a new question's map is scrolled to, but not the same one's after a change of options
+  $("votes").onload = () => {
+    if (revealed !== state.question) $("votes").scrollIntoView({ block: "nearest" });
+    revealed = state.question;
+  };
   $("found").onpointerdown = () => video.pause();
   $("found").onclick = ({ target }) => {
     video.pause();

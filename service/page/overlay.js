@@ -26,7 +26,7 @@ export function drawShapes(svg, size, detections, { tints, limbs, chosen, keypoi
   svg.replaceChildren();
   svg.setAttribute("viewBox", `0 0 ${size.width} ${size.height}`);
   const pixel = size.width / (svg.clientWidth || size.width);
-  const [boxes, tags, poses] = [add(svg, "g"), add(svg, "g"), add(svg, "g")];
+  const [boxes, poses, tags] = [add(svg, "g"), add(svg, "g"), add(svg, "g")];
   const taken = [];
   for (const detection of detections.toSorted((a, b) => (b === chosen) - (a === chosen))) {
     const color = tints.get(detection);

@@ -79,9 +79,9 @@ def test_a_sample_its_joints_a_contrast_and_saving(page):
     page.get_by_alt_text("astronaut").click()
     expect_map(page, "spoke for person")
     expect(page.locator("#hint")).to_be_visible()
-    shown = page.locator("#votes").bounding_box()
-    assert shown["y"] + shown["height"] / 2 < page.viewport_size["height"]
-    assert shown["width"] > 340  # of 640, so that its sentence is 12 pixels high
+    expect(page.locator("#votes")).to_be_in_viewport(ratio=0.99)
+    expect(page.locator("#stage")).to_be_in_viewport(ratio=0.8)
+    assert page.locator("#votes").bounding_box()["width"] > 340  # so its text is 12 pixels high
 
     nose = page.locator("#shapes circle", has_text="nose").first.bounding_box()
     page.mouse.click(nose["x"] + nose["width"] / 2, nose["y"] + nose["height"] / 2)
