@@ -125,7 +125,7 @@ def _nearest_query(explanation: Explanation, channel: int, box: Floats) -> Query
 def _best_fitting(fits: Floats) -> list[int]:
     """The best first."""
     order = np.argsort(-fits, kind="stable")
-    return order[fits[order] >= AS_GOOD * fits.max()].tolist()  # type: ignore[no-any-return]
+    return order[fits[order] >= AS_GOOD * fits.max()].tolist()
 
 
 def _class_terms(explanation: Explanation, target: Target, channel: int) -> float:

@@ -50,7 +50,7 @@ def _head_votes(explanation: Explanation, target: Target, source: str, channel: 
     hidden = arrays[f"{target.view}/{name}"][0]
     weights, regions = arrays[f"{source}.weights"], arrays[f"{source}.regions"]
     weights = weights if f"{source}.mix" in arrays else weights[channel]
-    weights = weights * explanation.index.views[target.view].steps[name]
+    weights = weights * np.float32(explanation.index.views[target.view].steps[name])
     row, column = divmod(target.cell, hidden.shape[2])
     if f"{source}.mix" not in arrays:
         return _received(hidden, regions, weights, row, column)

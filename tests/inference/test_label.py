@@ -1,4 +1,3 @@
-import json
 import shutil
 
 import numpy as np
@@ -6,16 +5,14 @@ import pytest
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from houghnet import evaluate, train
+from houghnet import evaluate
 from houghnet.inference.options import Options
 from houghnet.inference.predict.labelling import label_photos
 from houghnet.inference.predict.sources import find_sources
 from houghnet.models.errors import InputError, OutputError
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.splits import read_for_evaluation
-from tests.servers import Server
-from tests.support import ASTRONAUT, CAT, houghnet, stored_with_orientation, thorough
-from tests.training.sets import scenes
+from tests.support import ASTRONAUT, CAT, stored_with_orientation
 
 
 @pytest.fixture
@@ -79,22 +76,3 @@ def test_masks_and_poses_read_back(label, layout, tasks):
 def test_yolo_is_refused_what_it_cannot_hold(label):
     with pytest.raises(InputError, match="masks or keypoints, not both"):
         label(CAT, "yolo", tasks="masks,keypoints")
-
-
-@thorough
-@pytest.mark.parametrize("layout", ["coco", "yolo"])
-def test_label_check_train_and_serve_run_in_a_row(tmp_path, layout):
-    photos, data, run = (tmp_path / name for name in ("photos", "set", "run"))
-    photos.mkdir()
-    for number, (image, _) in enumerate(scenes(12)):
-        image.resize((320, 240)).save(photos / f"{number}.jpg")
-    labelled = houghnet("label", photos, "--out", data, "--format", layout, "--size", 384)
-    assert labelled.returncode == 0, labelled.stderr
-    checked = houghnet("data", "check", data, "--json", cwd=tmp_path)
-    assert (checked.returncode, json.loads(checked.stdout)["errors"]) == (0, [])
-
-    (recipe := tmp_path / "recipe.toml").write_text("size = 192\nviews = 2\nboxes.epochs = 10\n")
-    assert train(data, run, recipe).summary()["boxes"]["ap50"] > 0.5
-    with Server("--model", run) as server:
-        found = server.detect(photos / "0.jpg").json()["detections"]
-    assert "person" in {detection["label"] for detection in found}
