@@ -14,9 +14,10 @@ LARGE = 96**2
 
 
 def voters(images: Path, model: str = DEFAULT_MODEL, count: int = 150, share: float = 0.2) -> None:
-    """Grey out `share` of the cells in a large detection's box: its strongest voters, or any.
+    """Grey out a large detection's strongest voters, or as many random cells of its box.
 
-    Each photo gives its best large detection. Cells are 32 input pixels wide, whatever voted.
+    Their number is `share` of the box's cells, which are 32 input pixels wide, whatever voted.
+    Each photo gives its best large detection.
     """
     detector, falls, errors = Detector(model, "cpu"), [], []
     for file in find_files(images):
@@ -48,11 +49,11 @@ def _trial(detector: Detector, file: Path, share: float) -> tuple[float, float, 
     sums = np.histogram2d(x, y, (xs, ys), weights=vote)[0]
     cells = np.argwhere(np.ones_like(sums))
     centres = (cells + 0.5) * side
-    cells = cells[((centres >= best.box[:2]) & (centres <= best.box[2:])).all(axis=1)]
+    inside = cells[((centres >= best.box[:2]) & (centres <= best.box[2:])).all(axis=1)]
 
     def fall(ranked: np.ndarray) -> float:
         hidden = pixels.copy()
-        for cell in ranked[: max(1, round(share * len(cells)))]:
+        for cell in ranked[: max(1, round(share * len(inside)))]:
             x1, y1, x2, y2 = np.rint([*cell * side, *(cell + 1) * side]).astype(int)
             hidden[y1:y2, x1:x2] = 128
         after = detector(hidden, threshold=0, classes=[best.label], explain=False)
@@ -62,4 +63,4 @@ def _trial(detector: Detector, file: Path, share: float) -> tuple[float, float, 
     other = rng.choice([c.name for c in detector.card.categories if c.name != best.label])
     asked = votes, result.votes(large[0], against=other), result.votes(label=other, box=best.box)
     error = max(abs(v.prior + sum(voter.vote for voter in v.voters) - v.logit) for v in asked)
-    return fall(cells[np.argsort(-sums[*cells.T])]), fall(rng.permutation(cells)), error
+    return fall(cells[np.argsort(-sums[*cells.T])]), fall(rng.permutation(inside)), error

@@ -2,21 +2,29 @@
 
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
+from houghnet.export.checkpoints import _voters
 from houghnet.inference import Detector
 from houghnet.inference.explain.explanation import Explanation
 from houghnet.inference.explain.questions import ask
+from houghnet.inference.explain.recording import explain
 from houghnet.inference.explain.voters import list_votes
+from houghnet.inference.forward_pass import ForwardPass
 from houghnet.inference.options import Options
 from houghnet.inference.predict.run import Run
 from houghnet.inference.predict.sources import find_sources
+from houghnet.inference.preprocess.geometry import Resize
+from houghnet.inference.preprocess.images import read
 from houghnet.inference.trace import Trace
 from houghnet.models.errors import InputError
-from houghnet.models.spec.card import shipped_names
+from houghnet.models.families.houghnet import HoughNet
+from houghnet.models.spec.card import Card, Category, shipped_names
 from tests.support import ASTRONAUT, CAT, box_iou
 
 BLANK = Image.new("RGB", (384, 256), "grey")
@@ -143,3 +151,27 @@ def test_predict_asks_each_photo(detector, tmp_path):
         outputs(tmp_path / "dog", against="bird")
     with pytest.raises(InputError, match="no class 'yeti'"):
         outputs(tmp_path / "yeti", against="yeti")
+
+
+@pytest.mark.parametrize("presence", ["voting", "scalable"])
+@torch.no_grad()
+def test_the_papers_heads_explain_a_miss_with_their_own_logit(presence):
+    torch.manual_seed(0)
+    categories = [Category(id=n, name=name) for n, name in enumerate(("bolt", "nut"))]
+    architecture = {"family": "paper", "presence": presence}
+    network = HoughNet(Card(name="", architecture=architecture, categories=categories)).eval()
+    head = network.last.presence
+    torch.nn.init.normal_(head.voting.evidence.weight, std=3)
+    photo, resize = read(Image.open(CAT).resize((128, 96))), Resize.plan(128, 96, 128)
+    images = torch.from_numpy(resize.apply(photo.pixels))[None]
+    whole = ForwardPass(resize, {name: x.numpy() for name, x in network(images).items()})
+    bundle = SimpleNamespace(card=network.card, voters=_voters(network))
+    explanation = explain(bundle, photo, whole, [], None)
+
+    logits = head.logits(head(network.backbone(images)[-1]).votes)[0].flatten(1)
+    assert logits.std() > 0.01
+    for box in ((0, 0, 9, 9), (50, 40, 60, 48)):
+        target = ask(explanation, label="nut", box=box, against="bolt")
+        bolt, nut = logits[:, target.cell].tolist()
+        assert total(list_votes(explanation, target)) == pytest.approx(nut - bolt, abs=1e-3)
+        assert box_iou(target.box, box) > 0.3
