@@ -11,9 +11,9 @@ from houghnet.inference.forward_pass import MIN_LOGIT, ForwardPass, sigmoid
 from houghnet.inference.preprocess.geometry import Floats, iou
 from houghnet.models.errors import InputError
 
-SAME_OBJECT = 0.5
+SAME_OBJECT, SAME_BOX = 0.5, 0.98
 AS_GOOD = 0.85
-"""Boxes with this share of the best IoU fit equally well, and then the higher score wins."""
+"""Cells or queries with this share of the best IoU fit equally well, and then the higher score wins."""
 CELLS = 32
 """At most so many cells' votes are counted to find a miss."""
 
@@ -54,8 +54,10 @@ def miss(explanation: Explanation, channel: int, box: Floats) -> Target:
     ]
     candidates = [target for target in detections if target.channel == channel] + others
     fits = iou(box[None], np.reshape([target.box for target in candidates], (-1, 4)))[0]
-    if fits.max(initial=0) >= SAME_OBJECT:
-        candidates = [candidates[number] for number in _best_fitting(fits)]
+    if fits.max(initial=0) >= SAME_BOX:
+        candidates = [candidates[fits.argmax()]]
+    elif fits.max(initial=0) >= SAME_OBJECT:  # a weak duplicate may fit better, but is no answer
+        candidates = [candidates[number] for number in np.flatnonzero(fits >= SAME_OBJECT)]
     else:
         candidates = list(_cell_candidates(explanation, channel, box))
     target = max(candidates, key=lambda candidate: candidate.logit)

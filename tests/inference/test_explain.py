@@ -96,6 +96,15 @@ def test_the_decoders_terms_come_out_of_the_prior_and_lie_on_the_object(model):
     assert result.votes(0, against="dog").logit > 0 < cat.logit - dog.logit
 
 
+def test_a_rough_box_gets_the_strongest_candidate_and_an_exact_one_its_own(detector):
+    result = detector(ASTRONAUT, size=384, threshold=0, classes="person")
+    twin = next(n for n in range(1, len(result)) if box_iou(result[n].box, result[0].box) > 0.6)
+    exact, rough = (
+        result.votes(label="person", box=result.boxes[twin] + (0, shift, 0, 0)) for shift in (0, 20)
+    )
+    assert (exact.logit, rough.logit) == (result.votes(twin).logit, result.votes(0).logit)
+
+
 def test_a_stored_explanation_needs_only_the_tracer(result):
     kept = result.explanation
     stored = Explanation.from_bytes(kept.to_bytes(), kept.tracer)
