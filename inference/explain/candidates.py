@@ -13,7 +13,7 @@ from houghnet.models.errors import InputError
 
 SAME_OBJECT, SAME_BOX = 0.5, 0.98
 AS_GOOD = 0.85
-"""Cells or queries with this share of the best IoU fit equally well, and then the higher score wins."""
+"""Cells or queries with this share of the best IoU fit equally well, and the best score wins."""
 CELLS = 32
 """At most so many cells' votes are counted to find a miss."""
 
