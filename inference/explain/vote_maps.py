@@ -17,8 +17,9 @@ from houghnet.inference.preprocess.geometry import Floats
 from houghnet.models.errors import InputError
 
 SIDE, HEIGHT, MARGIN, TEXT, LINE = 640, 512, 10, 22, 28
-FULL_FIELD = {"spatial": 48, "joints": 160}
-"""The brightest colour is the vote that a whole field of voters would need to give this logit."""
+FULL_FIELD, FULL_FUSED_FIELD = 160, 48
+"""The brightest colour is the vote that a whole field of voters would need to give this logit.
+A head's votes crowd near the object's centre, and a decoder's terms are spread more thinly."""
 VISIBLE = 0.3
 BACKGROUND, INK, FAINT = (17, 19, 24), (240, 242, 245), (160, 166, 178)
 # Heat from -1 to 1, as (heat, red, green, blue, opacity). Blue and orange suit colour-blind eyes.
@@ -73,9 +74,12 @@ def combined(maps: list[VoteMap]) -> VoteMap:
 
 
 def full_scale(explanation: Explanation, target: Target) -> float:
-    """The vote that gets the brightest colour. It depends on the model's field alone."""
+    """The vote that gets the brightest colour. It depends on the model alone."""
     source = head_sources(explanation, target)[0]
-    return FULL_FIELD[source] / int(np.count_nonzero(explanation.arrays[f"{source}.regions"] >= 0))
+    voters = int(np.count_nonzero(explanation.arrays[f"{source}.regions"] >= 0))
+    if "query_logits" in explanation.outputs(target.view):
+        return FULL_FUSED_FIELD / voters
+    return FULL_FIELD * float(explanation.arrays.get(f"{source}.gain", [1])[0]) / voters
 
 
 def draw_parts(explanation: Explanation, target: Target) -> Image.Image:
