@@ -51,6 +51,7 @@ weights:
 	$(call run,coco-hybrid,coco)
 	$(call run,coco-votes,coco)
 	$(call run,coco-uoi,coco-votes)
+	rm -rf $(SHIPPED)
 	$(call ship,coco-hybrid,frozen,*.safetensors *.tsv)
 	$(call ship,coco-votes,tuned,*.safetensors *.tsv)
 	$(call ship,coco-uoi,tuned,uoi.safetensors)

@@ -4,25 +4,18 @@ from pathlib import Path
 
 import typer
 
-from benchmarks import (
-    accuracy,
+from benchmarks import pictures
+from benchmarks.quality import accuracy, fields, hosts, tracking, tradeoff, uoi, video, voters
+from benchmarks.speed import (
     clips,
     features,
-    fields,
-    hosts,
     lists,
     live,
     operators,
     overhead,
-    pictures,
     stress,
     throughput,
-    tracking,
-    tradeoff,
     training,
-    uoi,
-    video,
-    voters,
 )
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -26,8 +26,8 @@ import numpy as np
 import typer
 from PIL import Image, ImageOps
 
-from benchmarks.load import press
 from benchmarks.parity import LIMITS, differences
+from benchmarks.speed.load import press
 from houghnet import Detector
 from houghnet.inference.preprocess.geometry import Resize
 from houghnet.inference.preprocess.images import find_files
@@ -122,7 +122,7 @@ def check(
     chosen = {name: every[name] for name in steps.split(",")}
     with ExitStack() as running:
         if "peer" in chosen:  # it loads while the first step runs
-            command = ["benchmarks.peer", "--weights", peer_weights, "--threshold", "0.5"]
+            command = ["benchmarks.speed.peer", "--weights", peer_weights, "--threshold", "0.5"]
             command += ["--device", "cuda" if on_gpu else "cpu", "--batch", "16"]
             command += ["--api-servers", str(-(-peer_workers // 2))]
             theirs = running.enter_context(_server(command, "/health", deadline, str(peer_workers)))

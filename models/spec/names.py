@@ -3,6 +3,8 @@
 from typing import Literal
 
 DEFAULT_MODEL = "coco-hybrid"
+INITIAL_MODEL = "coco-votes"
+"""What training starts from."""
 
 Task = Literal["boxes", "masks", "keypoints", "boxes3d"]
 Augment = Literal["none", "flip", "multiscale"]

@@ -14,7 +14,7 @@ import psutil
 from typer import Option
 
 from benchmarks.common import load, post_all
-from benchmarks.intervals import gain, resampled_ap
+from benchmarks.quality.intervals import gain, resampled_ap
 from houghnet.inference.preprocess.images import find_files
 from houghnet.inference.replies import Detection
 from tests.servers import Server, answers, free_port, wait_for
@@ -30,7 +30,7 @@ AVX2 = {
 @contextmanager
 def peer(workers: int) -> Iterator[tuple[str, int]]:
     port = free_port()
-    command = [sys.executable, "-m", "benchmarks.peer", str(port), str(workers)]
+    command = [sys.executable, "-m", "benchmarks.speed.peer", str(port), str(workers)]
     process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
         wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), 300)

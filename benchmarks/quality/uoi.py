@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from benchmarks.common import load
-from benchmarks.intervals import gain, resampled_ap
-from benchmarks.video import labelled_frames
+from benchmarks.quality.intervals import gain, resampled_ap
+from benchmarks.quality.video import labelled_frames
 from houghnet.inference.forward_pass import ForwardPass
 from houghnet.inference.preprocess.geometry import Resize, iou
 from houghnet.inference.result import to_detection

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.common import load
-from benchmarks.intervals import gain, resampled_ap
+from benchmarks.quality.intervals import gain, resampled_ap
 from houghnet.inference import Detector
 from houghnet.models.spec.card import shipped_names
 from houghnet.training.evaluation.metrics import score

@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.intervals import gain, resampled_ap
+from benchmarks.quality.intervals import gain, resampled_ap
 from houghnet.inference import Detector
 from houghnet.inference.options import Options
 from houghnet.inference.preprocess.images import Photo

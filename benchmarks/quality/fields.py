@@ -10,7 +10,7 @@ from rich.progress import Progress
 from torch import Tensor
 
 from benchmarks.common import load
-from benchmarks.intervals import gain, resampled_ap
+from benchmarks.quality.intervals import gain, resampled_ap
 from houghnet.models.checkpoint import load_checkpoint, save_checkpoint
 from houghnet.models.vote_field import VoteField
 from houghnet.models.voting import Voting

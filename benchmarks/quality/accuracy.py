@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import load
-from benchmarks.intervals import gain, resampled_ap
+from benchmarks.quality.intervals import gain, resampled_ap
 from houghnet.inference import Detector
 from houghnet.inference.forward_pass import ForwardPass, sigmoid
 from houghnet.inference.options import Options
