@@ -49,7 +49,8 @@ class SingleLevelHead(DenseHead):
         merged = self.neck(stride8, stride16, stride32)
         hidden, boxes = [self.hidden(merged)], self.geometry(stride32, merged)
         votes = gather_votes(self.voting, hidden, voters)
-        return DenseMaps(hidden, votes, torch.zeros_like(boxes[..., 0]), boxes)
+        # Zeros that depend on the input, as a CUDA graph cannot have a constant output.
+        return DenseMaps(hidden, votes, 0 * boxes[..., 0].detach(), boxes)
 
     def decode(self, maps: DenseMaps, count: int) -> Detections:
         peaks = fast_nms(self._peaks(maps, count * 3 // 2)).best(count)
