@@ -11,7 +11,7 @@ serve: .venv/.installed
 	exec $(BIN)/houghnet serve $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # mypy and import-linter cannot see into an editable install, so they get the built package.
 lint: .venv/.dev
@@ -44,7 +44,7 @@ RECIPE ?= $1
 RUNS ?= runs
 SHIPPED ?= models/shipped
 run = $(TRAIN) --data $(DATA) --recipe $(call RECIPE,$1) --out $(RUNS)/$1 $(if $2,--init $(RUNS)/$2)
-ship = mkdir -p $(SHIPPED)/$2 && cp $(RUNS)/$1/card.json $(SHIPPED)/$2/$1.json && cp $(addprefix $(RUNS)/$1/,$3) $(SHIPPED)/$2
+ship = mkdir -p $(SHIPPED)/$3 && cp $(RUNS)/$1/card.json $(SHIPPED)/$3/$2.json && cp $(addprefix $(RUNS)/$1/,$4) $(SHIPPED)/$3
 
 weights:
 	$(call run,coco)
@@ -52,9 +52,10 @@ weights:
 	$(call run,coco-votes,coco)
 	$(call run,coco-uoi,coco-votes)
 	rm -rf $(SHIPPED)
-	$(call ship,coco-hybrid,frozen,*.safetensors *.tsv)
-	$(call ship,coco-votes,tuned,*.safetensors *.tsv)
-	$(call ship,coco-uoi,tuned,uoi.safetensors)
+	$(call ship,coco,coco-pyramid,frozen,background.safetensors)
+	$(call ship,coco-hybrid,coco-hybrid,frozen,*.safetensors *.tsv)
+	$(call ship,coco-votes,coco-votes,tuned,*.safetensors *.tsv)
+	$(call ship,coco-uoi,coco-uoi,tuned,uoi.safetensors)
 
 .venv/.installed: pyproject.toml requirements/serve.txt requirements/constraints.txt
 	$(PYTHON) -m venv .venv

@@ -72,7 +72,8 @@ def _on_detr(
     adapts = on_gpu and bool(start) and not tuned and not chosen.get("fusion")
     rank = chosen.get("adapter_rank", base.adapter_rank or ADAPTER_RANK * adapts)
     head = "single-level" if choices.get("objective") == "paper" else base.head
-    schedule = {"epochs": epochs} | ({"batch_size": 16} if on_gpu else {})
+    short = {"learning_rate": 1.5e-3, "dropout": 0}  # so few steps do not overfit
+    schedule = {"epochs": epochs} | ({"batch_size": 16} if on_gpu else short)
     return {
         "architecture": {
             **base.model_dump(include={"trunk", "width", "field", "uoi"}),
@@ -87,7 +88,7 @@ def _on_detr(
         "freeze_norms": bool(start) and chosen.get("head", head) == base.head,
         **dict.fromkeys(("boxes", "masks", "keypoints"), schedule),
         "uoi": schedule | {"epochs": math.ceil(epochs / 2) * uoi},
-        "temporal": schedule | {"epochs": 1},
+        "temporal": schedule | {"epochs": 1, "learning_rate": 4e-4},
     }
 
 

@@ -16,7 +16,7 @@ from houghnet.models.heads.single_level import SingleLevelHead
 from houghnet.models.heads.temporal import TemporalHead
 from houghnet.models.network import Network, Tensors, Voters
 from houghnet.models.ops.boxes import take
-from houghnet.models.ops.decoding import DETECTIONS, SUPPRESSED
+from houghnet.models.ops.decoding import DETECTIONS
 from houghnet.models.spec.architectures import DetrArchitecture
 from houghnet.models.spec.card import Card
 from houghnet.models.uoi import ranked

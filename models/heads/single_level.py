@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
 from houghnet.models.heads.dense import DenseHead, DenseMaps, gather_votes

@@ -3,7 +3,7 @@
 from typing import Literal
 
 DEFAULT_MODEL = "coco-hybrid"
-INITIAL_MODEL = "coco-votes"
+INITIAL_MODEL = "coco-pyramid"
 """What training starts from."""
 
 Task = Literal["boxes", "masks", "keypoints", "boxes3d"]

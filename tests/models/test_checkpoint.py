@@ -12,8 +12,8 @@ from houghnet.models.spec.card import CARD, SHIPPED, shipped_names
 
 @pytest.fixture
 def checkpoint(tmp_path):
-    folder = shutil.copytree(SHIPPED, tmp_path / "model")
-    shutil.copy(folder / "coco-votes.json", folder / CARD)
+    folder = shutil.copytree(SHIPPED / "single-level", tmp_path / "model")
+    shutil.copy(folder / "coco-hybrid.json", folder / CARD)
     return folder
 
 
@@ -38,12 +38,12 @@ def test_a_card_as_the_first_release_wrote_it_opens(checkpoint):
     field = {"radii": [0, 2, 5, 11], "angle_bins": 4, "centre": True, "size": None}
     field |= {"canvas": None, "shift": 0}
     config = {"trunk": "detr-r50", "tuned_trunk": False, "width": 128, "field": field}
-    config |= {"fusion": False, "masks": "region", "keypoints": "region", "temporal": True}
+    config |= {"fusion": True, "masks": "region", "keypoints": "region", "temporal": True}
     card = json.loads((checkpoint / CARD).read_text())
     keys = "format name description categories skeleton sizes size threshold"
     first = {key: card[key] for key in keys.split()} | {"architecture": config}
     (checkpoint / CARD).write_text(json.dumps(first))
-    assert load_checkpoint(checkpoint).card == load_checkpoint("coco-votes").card
+    assert load_checkpoint(checkpoint).card == load_checkpoint("coco-hybrid").card
 
 
 def test_a_later_format_is_refused(checkpoint):
@@ -54,5 +54,5 @@ def test_a_later_format_is_refused(checkpoint):
 
 
 def test_the_shipped_files_stay_small():
-    assert shipped_names() == ["coco-hybrid", "coco-uoi", "coco-votes"]
+    assert shipped_names() == ["coco-hybrid", "coco-pyramid", "coco-uoi", "coco-votes"]
     assert sum(file.stat().st_size for file in SHIPPED.rglob("*")) < 60e6

@@ -135,7 +135,7 @@ def test_frame_pairs_and_streams(server):
     files = [("reference", b), ("auxiliary", a), ("auxiliary", c)]
     best = server.post("/video?size=384", files=files).json()["detections"][0]
     voters = server.get(best["votes_url"], params={"format": "json"}).json()["voters"]
-    assert {voter["source"] for voter in voters} == {"spatial", "temporal"}
+    assert {voter["source"] for voter in voters} == {"spatial", "temporal", "decoder"}
 
     live = [
         server.post("/video?size=384&stream=door", files={"reference": f}).json() for f in (a, b)

@@ -4,14 +4,18 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from accelerate import Accelerator
+from safetensors.torch import save_file
 
 from houghnet.models.backbones import detr
+from houghnet.models.backbones.trunk import DetrTrunk
 from houghnet.models.errors import DataError
 from houghnet.models.families.registry import build
+from houghnet.models.heads.pyramid import PyramidHead
 from houghnet.models.spec.card import Card
+from houghnet.models.vote_field import COARSE
 from houghnet.training.augment import mosaics
 from houghnet.training.augment.bank import ImageBank
+from houghnet.training.background import Background
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.formats.coco import read_coco
 from houghnet.training.defaults import complete
@@ -22,6 +26,7 @@ from houghnet.training.tasks.detection import DetectionTask
 from houghnet.training.tasks.task import Task
 from houghnet.training.tasks.temporal import TemporalTask
 from houghnet.training.tasks.uoi import UoiTask
+from houghnet.training.trainer import make_accelerator
 from tests.training.sets import write_coco
 
 
@@ -56,7 +61,7 @@ def test_a_time_budget_is_used_whole_and_ends_the_schedule(tmp_path, monkeypatch
     task, reports = Line(), []
     monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: task.now))
     schedule = Schedule(epochs=1, learning_rate=0.05)
-    run = loop.Loop(task, schedule, Accelerator(cpu=True), tmp_path / "state", seconds=140)
+    run = loop.Loop(task, schedule, make_accelerator(), tmp_path / "state", seconds=140)
     run.run(lambda: None, lambda number, _: reports.append(number))
     assert (run.step, reports) == (140, list(range(1, 21)))
     assert run.optimizers[0].param_groups[0]["lr"] < 0.001
@@ -66,7 +71,7 @@ def test_a_time_budget_is_used_whole_and_ends_the_schedule(tmp_path, monkeypatch
 def test_a_run_that_diverges_says_so_and_saves_nothing(tmp_path):
     task = Line()
     task.slope = float("nan")
-    run = loop.Loop(task, Schedule(epochs=1), Accelerator(cpu=True), tmp_path / "state")
+    run = loop.Loop(task, Schedule(epochs=1), make_accelerator(), tmp_path / "state")
     with pytest.raises(DataError, match="diverged"):
         run.run(lambda: None, lambda *_: None)
     assert not (tmp_path / "state").exists()
@@ -106,3 +111,15 @@ def test_a_step_neither_mixes_devices_nor_reads_a_value_back(
     losses = task(*next(task.batches(0)))
     assert {loss.device for loss in losses.values()} == {meta}
     sum(losses.values()).backward()
+
+
+def test_background_cells_count_against_a_class_unless_it_starts_from_theirs(tmp_path):
+    head = PyramidHead(DetrTrunk.channels, 8, 2, COARSE).eval()
+    maps = head(
+        *(torch.zeros(1, c, n, n) for c, n in zip(DetrTrunk.channels, (4, 2, 1), strict=True))
+    )
+    stored = {"features": torch.ones(3, sum(DetrTrunk.channels)), "step": torch.ones(1)}
+    save_file(stored | {"in": torch.tensor([[True, False]] * 3)}, tmp_path / "cells")
+    background = Background.read(tmp_path / "cells", [0, None], torch.device("cpu"))
+    background.loss(head, maps, mosaics.Draws(0, 1, slice(None), torch.device("cpu"))).backward()
+    assert head.prior.grad.sign().tolist() == [0, 1]

@@ -28,7 +28,11 @@ def pycocotools_stats(file, found, kind, key):
     truth = COCO(file)
     truth.dataset["info"] = {}
     rows = [row for image, each in found.items() for row in coco_results(image, each) if key in row]
-    rows = [{k: row[k] for k in ("image_id", "category_id", "score", key)} for row in rows]
+    ranking = "pose_score" if kind == "keypoints" else "score"
+    rows = [
+        {k: row[k] for k in ("image_id", "category_id", key)} | {"score": row[ranking]}
+        for row in rows
+    ]
     evaluation = COCOeval(truth, truth.loadRes(rows), kind)
     evaluation.evaluate()
     evaluation.accumulate()

@@ -144,7 +144,7 @@ def test_a_short_form_of_make_shipped_runs_from_start_to_end(tmp_path):
         shutil.copy(path, path.with_name("card.json"))
         assert load_checkpoint(path.parent).card.name == name
     assert sorted(cards) == shipped_names()
-    assert cards["coco-votes"].with_name(BACKGROUND).exists()
+    assert cards[INITIAL_MODEL].with_name(BACKGROUND).exists()
 
 
 @thorough
