@@ -54,7 +54,10 @@ def union(data: Path, model: str = "coco-uoi") -> None:
             grouping = shipped if kind == "whole" else UoiConfig(overlap=0.4)
             stage.merger.config = config = grouping.model_copy(update={"top": top})
             output = stage(
-                *(features[k] for k in LEVELS), maps.hidden[1], proposals[kind], DETECTIONS
+                *(features[k] for k in LEVELS),
+                maps.hidden[network.dense.strides.index(16)],
+                proposals[kind],
+                DETECTIONS,
             )
             scored = stage.arbiter(output.weigh())
             scored = scored if kind == "whole" else scored._replace(boxes=output.merged.boxes)
