@@ -63,7 +63,7 @@ class Background(NamedTuple):
 
     @classmethod
     def read(cls, file: Path, origins: Sequence[int | None], device: torch.device) -> "Background":
-        stored = load_file(file, str(device))
+        stored = {key: value.to(device) for key, value in load_file(file).items()}
         nowhere = torch.zeros_like(stored["in"][:, 0])
         inside = [nowhere if origin is None else stored["in"][:, origin] for origin in origins]
         return cls(stored["features"] * stored["step"], ~torch.stack(inside, dim=1))
