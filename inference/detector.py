@@ -112,7 +112,8 @@ class Detector:
             except InputError as error:
                 raise type(error)(f"image {numbered[0]} of the list: {error}") from None
 
-        return list(threaded_map(detect, enumerate(images), 2 * self.runtime.capacity))
+        # With more images waiting, more of them share a shape and so a batch.
+        return list(threaded_map(detect, enumerate(images), max(16, 2 * self.runtime.capacity)))
 
     def detect(
         self, image: ImageLike, auxiliary: Sequence[ImageLike], options: Options, trace: Trace
