@@ -26,7 +26,7 @@ def tradeoff(data: Path, out: Path = Path("docs/tradeoff.png")) -> None:
         for name, own in points.items():
             ap = 100 * score(dataset, found[name], "boxes").overall["ap"]
             own.append((float(np.median(list(times[name].values()))), ap, size))
-            print(f"{name:<12}{size}  {own[-1][0]:4.0f} ms  AP {ap:.1f}", flush=True)
+            print(f"{name:<14}{size}  {own[-1][0]:4.0f} ms  AP {ap:.1f}", flush=True)
     better, worse = (resampled_ap(dataset, found[name]) for name in ("coco-uoi", "coco-votes"))
     print(f"at {size}, coco-uoi less coco-votes: {gain(better, worse)}")
 
