@@ -73,6 +73,8 @@ class Recipe(Record):
     objective: Objective = "aligned"
     voter_dropout: float = Field(default=0, ge=0, lt=1)
     """The share of the dense head's voters that is silenced in each image."""
+    distillation: NonNegativeFloat = 0
+    """The weight of DETR's decoder as a teacher. The classes must be COCO's, with its ids."""
     boxes: Schedule = Schedule()
     uoi: Schedule = Schedule()
     masks: Schedule = Schedule()

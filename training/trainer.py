@@ -83,7 +83,8 @@ class Trainer:
             task, schedule, self.accelerator, state / f"{name}.pt", self.recipe.seconds(name)
         )
         history, best = History(self.run.folder, name), state / "best.safetensors"
-        bar, validated = self.progress.add_task(f"Training {name}", total=None), 0
+        bar = self.progress.add_task(f"Training {name}", total=None)
+        validated = loop.step * VALIDATIONS // loop.steps
 
         def on_report(number: int, losses: dict[str, float]) -> None:
             nonlocal validated
@@ -101,7 +102,6 @@ class Trainer:
         def on_step() -> None:
             self.progress.update(bar, completed=loop.step, total=loop.steps)
 
-        validated = loop.step * VALIDATIONS // loop.steps
         loop.run(on_step, on_report)
         on_step()
         if validate:

@@ -21,7 +21,7 @@ from houghnet.export.presets import presets
 from houghnet.export.tracing import to_onnx
 from houghnet.inference import Detector
 from houghnet.inference.preprocess.images import read
-from houghnet.inference.runtime.cpu import CpuSession, openvino
+from houghnet.inference.runtime.cpu import CpuSession
 from houghnet.models.backbones.deformable import DeformableConv
 from houghnet.models.checkpoint import save_checkpoint
 from houghnet.models.families.houghnet import HoughNet
@@ -63,7 +63,7 @@ def exported(
         file = Path(folder) / "graph.onnx"
         graph = (_MapFunction if x.dim() == 4 else _Function)(function, owner)
         onnx.save(to_onnx(graph.eval(), {"x": x}, ["y"]), file)
-        run = partial(CpuSession(openvino.Core(), file, cpu_count(), 1), {"x": x.numpy()})
+        run = partial(CpuSession(file, cpu_count(), 1), {"x": x.numpy()})
     np.testing.assert_allclose(run()["y"], function(x), atol=1e-2)
     return run
 

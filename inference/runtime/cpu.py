@@ -1,6 +1,7 @@
 """The CPU runtime: OpenVINO."""
 
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,15 @@ MAX_BATCH = 2  # a larger one costs memory and gains nothing
 
 
 class CpuSession:
-    def __init__(self, core: openvino.Core, graph: Path, threads: int, streams: int) -> None:
+    """With `outputs`, only the part of the graph that gives them."""
+
+    def __init__(
+        self, graph: Path, threads: int, streams: int = 1, outputs: Sequence[str] = ()
+    ) -> None:
+        core = openvino.Core()
+        model = core.read_model(graph)
+        if outputs:
+            model = openvino.Model([model.output(name) for name in outputs], model.get_parameters())
         settings = {
             "INFERENCE_PRECISION_HINT": "f32",  # the default would be bfloat16 on some CPUs
             "INFERENCE_NUM_THREADS": threads,
@@ -29,7 +38,7 @@ class CpuSession:
             "ENABLE_CPU_PINNING": False,
             "CPU_RUNTIME_CACHE_CAPACITY": 24,  # by default, kernels for each shape pile up
         }
-        self._model = core.compile_model(graph, "CPU", settings)
+        self._model = core.compile_model(model, "CPU", settings)
         self._inputs = [port.any_name for port in self._model.inputs]
         self._outputs = [port.names for port in self._model.outputs]  # a merged tensor has several
         self._requests: LifoQueue[openvino.InferRequest] = LifoQueue()
@@ -47,9 +56,9 @@ class CpuSession:
 
 
 def open_cpu(bundle: Bundle) -> Runtime:
-    core, threads = openvino.Core(), cpu_count()  # which follows affinity and cgroup quotas
+    threads = cpu_count()  # which follows affinity and cgroup quotas
     streams = max(1, threads // THREADS_A_STREAM)
     with ThreadPoolExecutor() as pool:
-        opening = partial(CpuSession, core, threads=threads, streams=streams)
+        opening = partial(CpuSession, threads=threads, streams=streams)
         sessions = dict(zip(bundle.graphs, pool.map(opening, bundle.graphs.values()), strict=True))
     return Runtime("cpu", sessions, workers=streams, max_batch=MAX_BATCH)

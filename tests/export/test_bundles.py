@@ -18,7 +18,7 @@ from houghnet.inference.preprocess.geometry import resize
 from houghnet.inference.preprocess.images import read
 from houghnet.inference.runtime.bundle import MANIFEST, REFERENCE, Bundle
 from houghnet.inference.runtime.cache import open_bundle
-from houghnet.inference.runtime.cpu import CpuSession, openvino
+from houghnet.inference.runtime.cpu import CpuSession
 from houghnet.inference.runtime.reference import check_reference, disagreement, reference_image
 from houghnet.models.errors import ModelError
 from houghnet.models.spec.card import CARD, shipped_names
@@ -98,7 +98,7 @@ def test_half_precision_changes_little_when_it_is_computed_in_halves():
     assert halved.count("Conv") > 50
     assert halved.count("MatMul") >= 12
     assert not {"Softmax", "LayerNormalization", "TopK", "Div"} & set(halved)
-    expected = CpuSession(openvino.Core(), full.graphs["detect"], 1, 1)(images)
+    expected = CpuSession(full.graphs["detect"], 1, 1)(images)
     assert disagreement({name: values[name] for name in expected}, expected, "fp32") is None
 
 

@@ -9,7 +9,7 @@ from houghnet.export.graphs import Graph
 from houghnet.export.importer import convert
 from houghnet.export.presets import presets
 from houghnet.export.tracing import to_onnx
-from houghnet.inference.runtime.cpu import CpuSession, openvino
+from houghnet.inference.runtime.cpu import CpuSession
 from houghnet.models.errors import ModelError
 from houghnet.models.vote_field import BASE, LIGHT, TEMPORAL
 from tests.export.authors import REFERENCE, noise, save, state_dict
@@ -71,7 +71,7 @@ def test_an_imported_model_gives_what_the_authors_code_gave(name, tmp_path):
 def test_so_does_its_export(name, tmp_path):
     graph, file = HeadMaps(imported(name, tmp_path)).eval(), tmp_path / "maps.onnx"
     onnx.save(to_onnx(graph, {"frames": FRAMES}, list(graph(FRAMES))), file)
-    maps = CpuSession(openvino.Core(), file, 2, 1)({"frames": FRAMES.numpy()})
+    maps = CpuSession(file, 2, 1)({"frames": FRAMES.numpy()})
     assert_as_recorded(name, {head: maps[head] for head in graph(FRAMES)})
 
 

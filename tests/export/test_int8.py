@@ -7,7 +7,7 @@ from torch import nn
 from houghnet.export.graphs import Graph
 from houghnet.export.int8 import quantise
 from houghnet.export.tracing import to_onnx
-from houghnet.inference.runtime.cpu import CpuSession, openvino
+from houghnet.inference.runtime.cpu import CpuSession
 from houghnet.models.ops.layers import Residual
 
 BLOCK = ("block.spatial", "block.mix")
@@ -48,7 +48,7 @@ def rounded(case, ranges, folder):
     table = {f"{name}.{k}": v.numpy() for name, own in ranges.items() for k, v in own.items()}
     model = quantise(onnx.load_from_string(graph), table)
     onnx.save(model, folder / "small.onnx")
-    out = CpuSession(openvino.Core(), folder / "small.onnx", 1, 1)({"maps": maps})["out"]
+    out = CpuSession(folder / "small.onnx", 1, 1)({"maps": maps})["out"]
     whole = [onnx.numpy_helper.to_array(t) for t in model.graph.initializer if ".int8" in t.name]
     return [np.abs(w).max() for w in whole], np.linalg.norm(out - expected) / np.linalg.norm(
         expected

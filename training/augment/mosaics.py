@@ -139,10 +139,10 @@ def compose(bank: ImageBank, layout: Layout) -> Mosaic:
             edge,
         )
         on_top = _sample(bank, layout, torch.full_like(alpha, TILES, dtype=torch.long))
-        images, cover = images.lerp(on_top, alpha[..., None]), F.avg_pool2d(alpha[:, None], 4)
+        images, cover = images.lerp(on_top, alpha[:, None]), F.avg_pool2d(alpha[:, None], 4)
         hidden = roi_align(cover, boxes[:, :TILES].flatten(1, 2), 4, (4, 4)).mean(dim=(2, 3, 4))
         visible = visible * F.pad(1 - 1.3 * hidden.unflatten(1, (TILES, -1)), (0, 0, 0, 1), value=1)
-    images = images.flatten(1, 2) @ layout.colours[..., :3].mT + layout.colours[:, None, :, 3]
+    images = layout.colours[..., 3:].baddbmm(layout.colours[..., :3], images.flatten(2))
 
     # An object that is mostly cut off or hidden is neither right nor wrong to detect.
     shown = (area(boxes) > 0) & F.pad(pasted[:, None], (0, 0, TILES, 0), value=True)
@@ -157,7 +157,7 @@ def compose(bank: ImageBank, layout: Layout) -> Mosaic:
 
     objects = Objects(pick(boxes * shown[..., None]), pick(bank.labels[rows]), ~pick(good))
     return Mosaic(
-        images.clamp(0, 255).unflatten(1, (layout.side, layout.side)),
+        images.clamp(0, 255).mT.unflatten(1, (layout.side, layout.side)),
         objects,
         pick(masks),
         pick(extents),
@@ -168,7 +168,7 @@ def compose(bank: ImageBank, layout: Layout) -> Mosaic:
 
 
 def _sample(bank: ImageBank, layout: Layout, sources: Tensor) -> Tensor:
-    """[B, side, side, 3]: bilinear samples of each pixel's source, given as [B, side, side]."""
+    """[B, 3, side, side]: bilinear samples of each pixel's source, given as [B, side, side]."""
     centres = torch.arange(layout.side, device=sources.device) + 0.5
     size = bank.sizes[layout.rows][..., None]
     places = (centres - layout.offset[..., None]) / layout.gain[..., None]  # [B, 5, axis, side]
@@ -177,16 +177,20 @@ def _sample(bank: ImageBank, layout: Layout, sources: Tensor) -> Tensor:
 
     def along(axis: int, table: Tensor) -> Tensor:
         lines = table[:, :, axis].unsqueeze(2 + axis).expand(-1, -1, layout.side, layout.side)
-        return lines.gather(1, sources[:, None])[:, 0]
+        return lines.gather(1, sources[:, None])
+
+    def planes(places: Tensor) -> Tensor:
+        pixels = F.embedding(places[:, 0], bank.pixels).movedim(-1, 1)
+        return pixels.to(torch.float32, memory_format=torch.contiguous_format)
 
     starts, widths = bank.starts[layout.rows][..., None, None], size[:, :, :1].long()
-    left, right, share = along(0, before), along(0, after), along(0, places.frac())[..., None]
+    left, right, share = along(0, before), along(0, after), along(0, places.frac())
     top, bottom = (
-        bank.pixels[row + left].float().lerp(bank.pixels[row + right].float(), share)
+        planes(row + left).lerp_(planes(row + right), share)
         for row in (along(1, starts + before * widths), along(1, starts + after * widths))
     )
-    pixels = top.lerp(bottom, along(1, places.frac())[..., None])
-    return torch.where((along(0, inside) & along(1, inside))[..., None], pixels, GREY)
+    pixels = top.lerp_(bottom, along(1, places.frac()))
+    return pixels.masked_fill_(~(along(0, inside) & along(1, inside)), GREY)
 
 
 def _mask_weights(extents: Tensor, points: Tensor, axis: int) -> Tensor:

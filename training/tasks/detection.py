@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
-from houghnet.models.heads.dense import DenseMaps
+from houghnet.models.backbones.trunk import QUERIES, Features
+from houghnet.models.heads.dense import DenseHead, DenseMaps
 from houghnet.models.heads.pyramid import PyramidHead
 from houghnet.models.ops.boxes import area, sizes, take
 from houghnet.training.augment.bank import ImageBank
@@ -12,6 +14,7 @@ from houghnet.training.augment.mosaics import Draws, Mosaic, mask_targets
 from houghnet.training.background import Background
 from houghnet.training.losses.aligned import aligned_losses, per_process
 from houghnet.training.losses.dense import Losses, dense_losses
+from houghnet.training.losses.distillation import distillation_loss
 from houghnet.training.losses.instances import mask_errors, pose_losses
 from houghnet.training.losses.targets import Objects
 from houghnet.training.tasks.mosaic import MosaicTask
@@ -36,20 +39,25 @@ class DetectionTask(MosaicTask):
             self.get_submodule(prefix.removesuffix(".")).requires_grad_(True)
         if trunk:
             network.trunk.unfreeze(borrowed=network.config.tuned_trunk)
+        ids = [category.id for category in network.card.categories]
+        self.columns = torch.tensor(ids, device=self.device)
         return self
 
     def forward(self, bank: ImageBank, draws: Draws, mosaic: Mosaic) -> Losses:
-        levels = self.levels(mosaic.images, draws)
+        features = self.features(mosaic.images)
+        levels = self.levels(features, draws)
         losses: Losses = {}
         if "network.dense." in self.rates:
-            losses |= self.box_losses(levels, draws, mosaic.objects)
+            losses |= self.box_losses(levels, features, draws, mosaic.objects)
         if "network.masks." in self.rates:
             losses |= self._mask_losses(levels, bank, draws, mosaic)
         if "network.keypoints." in self.rates:
             losses |= self._pose_losses(levels, draws, mosaic)
         return losses
 
-    def box_losses(self, levels: Sequence[Tensor], draws: Draws, objects: Objects) -> Losses:
+    def box_losses(
+        self, levels: Sequence[Tensor], features: Features, draws: Draws, objects: Objects
+    ) -> Losses:
         head, side = self.network.dense, 8 * levels[0].shape[-1]
         # Squares of 2x2 voters are silenced, so that no score rests on the few cells at a centre.
         voters = [
@@ -62,13 +70,27 @@ class DetectionTask(MosaicTask):
         losses = {}
         if self.background and self.recipe.freeze_norms and isinstance(head, PyramidHead):
             losses["background"] = BACKGROUND_WEIGHT * self.background.loss(head, maps, draws)
+        return losses | self.head_losses(head, maps, features, objects)
+
+    def head_losses(
+        self, head: DenseHead, maps: DenseMaps, features: Features, objects: Objects
+    ) -> Losses:
         with self.float32():
             if self.recipe.objective == "aligned":
-                return aligned_losses(head, maps, objects) | losses
-            logits = head.logits(maps).mT.unflatten(2, maps.hidden[0].shape[2:])
-            images = [Objects(*fields) for fields in zip(*objects, strict=True)]
-            losses = dense_losses(logits, maps.boxes, images, head.strides[0], "paper")
-            return {name: loss / per_process(~objects.crowd) for name, loss in losses.items()}
+                losses = aligned_losses(head, maps, objects)
+            else:
+                logits = head.logits(maps).mT.unflatten(2, maps.hidden[0].shape[2:])
+                images = [Objects(*fields) for fields in zip(*objects, strict=True)]
+                losses = dense_losses(logits, maps.boxes, images, head.strides[0], "paper")
+                losses = {name: loss / per_process(~objects.crowd) for name, loss in losses.items()}
+            if weight := self.recipe.distillation:
+                losses["distillation"] = weight * distillation_loss(
+                    maps.votes + head.prior + maps.objectness.detach()[..., None],
+                    maps.boxes,
+                    *(features[name] for name in QUERIES),
+                    self.columns,
+                )
+            return losses
 
     def _mask_losses(
         self, levels: Sequence[Tensor], bank: ImageBank, draws: Draws, mosaic: Mosaic

@@ -10,13 +10,14 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from houghnet.models.backbones.trunk import LEVELS
+from houghnet.models.backbones.trunk import LEVELS, Features
 from houghnet.models.errors import DataError
 from houghnet.models.families.detr import DetrNet
 from houghnet.models.spec.card import Card
 from houghnet.training.augment.bank import ImageBank, ModelMasks, stored_bytes
 from houghnet.training.augment.mosaics import Draws, Layout, compose, draw_layout
 from houghnet.training.data.dataset import Sample
+from houghnet.training.int8_trunk import Int8Trunk
 from houghnet.training.recipe import Recipe, Schedule
 from houghnet.training.tasks.task import Task
 
@@ -32,10 +33,10 @@ class Shards:
         self, samples: Sequence[Sample], card: Card, masks: ModelMasks, device: torch.device
     ) -> None:
         total = sum(stored_bytes(sample, card.size) for sample in samples)
-        self.count, self.images = math.ceil(total / BANK_BYTES[device.type]), len(samples)
         # Runs of neighbours stay together, as a clip's frames are listed in order.
         runs = [samples[start : start + 16] for start in range(0, len(samples), 16)]
-        self.count = min(self.count, len(runs))
+        self.count = min(math.ceil(total / BANK_BYTES[device.type]), len(runs))
+        self.images = len(samples)
 
         @lru_cache(1)
         def bank(number: int) -> ImageBank:
@@ -64,6 +65,7 @@ class MosaicTask(Task):
         self.steps_per_epoch = math.ceil(shards.images / schedule.batch_size)
         self.share = slice(accelerator.process_index, None, accelerator.num_processes)
         self.device = accelerator.device
+        self.int8_trunk: Int8Trunk | None = None
 
     def train(self, mode: bool = True) -> "MosaicTask":
         """A batch norm keeps its statistics, unless its weights learn."""
@@ -88,17 +90,18 @@ class MosaicTask(Task):
     def compose(self, bank: ImageBank, draws: Draws, layout: Layout) -> tuple[object, ...]:
         return (compose(bank, layout),)
 
-    def levels(self, images: Tensor, draws: Draws) -> list[Tensor]:
-        """The trunk's three levels, with some of each image's channels hidden."""
-        features = self.network.trunk(images)
-        dtype = features[LEVELS[0]].dtype
-        return [
-            (
-                features[name].to(dtype)
-                * draws.dropout(self.schedule.dropout, features[name].shape[1], 1, 1).to(dtype)
-            ).contiguous(memory_format=torch.channels_last)
-            for name in LEVELS
-        ]
+    def features(self, images: Tensor) -> Features:
+        features: Features = (self.int8_trunk or self.network.trunk)(images)
+        return features
+
+    def levels(self, features: Features, draws: Draws | None = None) -> list[Tensor]:
+        """The trunk's three levels. With `draws`, some of each image's channels are hidden."""
+        maps, kind = [features[name] for name in LEVELS], self.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
+        maps = [x.to(dtype, memory_format=torch.channels_last) for x in maps]
+        if draws is None or not self.schedule.dropout:
+            return maps
+        return [x * draws.dropout(self.schedule.dropout, x.shape[1], 1, 1).to(dtype) for x in maps]
 
     def float32(self) -> torch.autocast:
         """For boxes and losses, whose matrix products must not be rounded."""

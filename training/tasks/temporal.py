@@ -36,7 +36,8 @@ class TemporalTask(MosaicTask):
     def forward(self, bank: ImageBank, draws: Draws, mosaic: Mosaic, auxiliary: Tensor) -> Losses:
         network = self.network
         assert network.temporal is not None
-        maps, other = (network.dense_maps(images)[1] for images in (mosaic.images, auxiliary))
+        frames = mosaic.images, auxiliary
+        maps, other = (network.dense(*self.levels(self.features(x))) for x in frames)
         _, votes = network.temporal(maps.hidden, [level[:, None] for level in other.hidden])
         with self.float32():
             maps = maps._replace(votes=maps.votes + votes)

@@ -30,7 +30,7 @@ class UoiTask(MosaicTask):
     def forward(self, bank: ImageBank, draws: Draws, mosaic: Mosaic) -> Losses:
         head, stage, objects = self.network.dense, self.network.uoi, mosaic.objects
         assert stage is not None
-        levels = self.levels(mosaic.images, draws)
+        levels = self.levels(self.features(mosaic.images), draws)
         maps = head(*levels)
         with self.float32():
             candidates = head.propose(maps, PROPOSALS)
