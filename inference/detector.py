@@ -46,6 +46,9 @@ class Detector:
     >>> result.vote_map(0).save("why.png")
     """
 
+    defers_maps = False
+    """The service sets this. Its vote store fetches a reply's maps if somebody asks for them."""
+
     def __init__(
         self,
         model: str | Path = DEFAULT_MODEL,
@@ -190,7 +193,7 @@ class Detector:
         explanation = None
         if options.explain:
             tracer = self.runtime.sessions.get("trace")
-            explanation = explain(self.bundle, photo, forward_pass, found, tracer)
+            explanation = explain(self.bundle, photo, forward_pass, found, tracer, self.defers_maps)
         return Result(
             id=reply_id,
             model=self.name,

@@ -113,6 +113,7 @@ class Registry(Models):
     def _open(self, name: str) -> Detector:
         detector = Detector(self._sources[name], self._settings.device, self._settings.precision)
         detector.name = detector.name.model_copy(update={"name": name})
+        detector.defers_maps = True
         # Warm the commonest shapes: a camera's crop, and a photo.
         detector(np.zeros((320, 320, 3), np.uint8), size=min(detector.card.sizes))
         detector(np.zeros((480, 640, 3), np.uint8))

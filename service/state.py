@@ -64,7 +64,7 @@ class Service:
         if result.explanation is None:
             return result
         try:
-            self.votes.put(result.id, result.explanation.to_bytes())
+            self.votes.put(result.id, result.explanation.to_bytes(), result.explanation.deferred)
         except VoteStoreError as error:
             self.metrics.vote_store_errors.inc()
             log.warning("votes not kept", cause=str(error))

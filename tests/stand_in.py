@@ -25,12 +25,17 @@ handles, batchers, fetched = WeakSet(), WeakSet(), set()
 
 
 class Handle:
-    def __init__(self, name, array):
-        self.name, self.array = name, array
-        handles.add(self)
+    def __init__(self, name, array, stored=False):
+        self.name, self.array, self.stored = name, array, stored
+        self.shape, self.nbytes = array.shape, array.nbytes
+        if not stored:
+            handles.add(self)
+
+    def copy(self):
+        return Handle(self.name, self.array, stored=True)
 
     def __getitem__(self, rows):
-        return Handle(self.name, self.array[rows])
+        return Handle(self.name, self.array[rows], self.stored)
 
     def __array__(self, dtype=None, copy=None):
         fetched.add(self.name)

@@ -4,7 +4,7 @@ Evidence is linear in the hidden features, so those are kept instead of classes 
 and votes are worked out only when somebody asks.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import cv2
@@ -88,8 +88,11 @@ class Explanation:
     """The photo, each view's outputs, and the bundle's `voters` for the sources that voted."""
     tracer: Session | None = None
     """A bundle's `trace` graph. Without one, the decoder's terms stay in the prior."""
+    deferred: Arrays = field(default_factory=dict)
+    """The whole photo's maps that were left on a GPU, or in another process. See `completed`."""
 
     def to_bytes(self) -> bytes:
+        """Without the deferred maps."""
         index = np.frombuffer(self.index.model_dump_json().encode(), np.uint8)
         return save(self.arrays | {"index": index})
 
@@ -120,6 +123,18 @@ class Explanation:
     def unpacked(self, view: int, name: str) -> Floats:
         step = self.index.views[view].steps[name]
         return np.multiply(self.arrays[f"{view}/{name}"], step, dtype=np.float32)
+
+
+def completed(data: bytes, deferred: Arrays) -> bytes:
+    """An explanation's bytes, with its deferred maps fetched into them."""
+    if not deferred:
+        return data
+    explanation = Explanation.from_bytes(data)
+    steps = explanation.index.views[WHOLE].steps
+    for name, values in deferred.items():
+        # Through a slice, so that the fetched copy does not stay with the stored map.
+        explanation.arrays[f"{WHOLE}/{name}"], steps[name] = pack(np.asarray(values[:]))
+    return explanation.to_bytes()
 
 
 def pack(values: Floats) -> tuple[np.ndarray, float]:

@@ -40,8 +40,10 @@ def explain(
     whole: ForwardPass,
     detections: list[RawDetection],
     tracer: Session | None,
+    defer: bool = False,
 ) -> Explanation | None:
-    """None for a model that neither votes nor unites."""
+    """None for a model that neither votes nor unites. With `defer`, the whole photo's maps are
+    not fetched from where the runtime left them."""
     if not bundle.voters and "parts" not in whole.outputs:
         return None
     card, recorder = bundle.card, _Recorder()
@@ -50,7 +52,12 @@ def explain(
         str(number): target_of(raw, passes.index(raw.forward_pass), card.categories)
         for number, raw in enumerate(detections)
     }
-    recorder.add(whole.frame, whole.outputs, (*EXPLAINING, *DENSE))
+    deferred = {
+        name: values
+        for name, values in whole.outputs.items()
+        if defer and name in (*HIDDEN, "memory", *DENSE) and not isinstance(values, np.ndarray)
+    }
+    recorder.add(whole.frame, whole.outputs, {*EXPLAINING, *DENSE} - deferred.keys())
     for view, other in enumerate(passes[1:], 1):
         levels = {target.level for target in targets.values() if target.view == view}
         hidden = (name + level for name in ("hidden", "motion") for level in levels)
@@ -74,7 +81,7 @@ def explain(
         views=recorder.views,
         targets=targets,
     )
-    return Explanation(index, recorder.arrays | tables, tracer)
+    return Explanation(index, recorder.arrays | tables, tracer, deferred)
 
 
 class _Recorder:

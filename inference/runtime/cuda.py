@@ -140,6 +140,12 @@ class DeviceArray:
         self.gpu.copy((array.ctypes.data, self.address, self.nbytes))
         return array
 
+    def copy(self) -> "DeviceArray":
+        """On the GPU, in a block of its own, so that the rest of its batch can go."""
+        block = self.gpu.allocate(self.nbytes)
+        self.gpu.copy((block.address, self.address, self.nbytes))
+        return replace(self, owner=block, address=block.address)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._fetched, dtype, copy=copy)
 

@@ -6,6 +6,8 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from houghnet.inference.explain.explanation import completed
+from houghnet.inference.runtime.bundle import Arrays
 from houghnet.service.stores.votes import VoteStoreError
 
 TIMEOUT_SECONDS = 0.5
@@ -21,7 +23,8 @@ class RedisStore:
             retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),  # once, for a stale connection
         )
 
-    def put(self, reply_id: str, explanation: bytes) -> None:
+    def put(self, reply_id: str, explanation: bytes, deferred: Arrays) -> None:
+        explanation = completed(explanation, deferred)
         try:
             self._redis.set(f"houghnet:votes:{reply_id}", explanation, ex=self._seconds)
         except redis.RedisError as error:

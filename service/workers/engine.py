@@ -22,12 +22,18 @@ LARGEST_SENT = 2**20
 """A larger output of `detect` is a map that only the other graphs are likely to need."""
 
 
+class Held(NamedTuple):
+    """An array that stays in the engine process, or on its device."""
+
+    key: int
+    shape: tuple[int, ...]
+
+
 class Tensors(NamedTuple):
     """A graph's inputs or outputs."""
 
     sent: Arrays
-    held: dict[str, int]
-    """The keys of those that stay in the engine process, or on its device."""
+    held: dict[str, Held]
 
 
 class Description(NamedTuple):
@@ -64,7 +70,7 @@ class Engine:
         return self._split(outputs, LARGEST_SENT), trace.seconds["infer"]
 
     def run(self, model: int, graph: str, inputs: Tensors) -> Tensors:
-        held = {name: self._held[key] for name, key in inputs.held.items()}
+        held = {name: self._held[each.key] for name, each in inputs.held.items()}
         return self._split(self._held[model].runtime.sessions[graph](inputs.sent | held), np.inf)
 
     def fetch(self, keys: list[int]) -> list[NDArray[Any]]:
@@ -80,8 +86,11 @@ class Engine:
     def roll_back(self, name: str) -> None:
         self._models.roll_back(name)
 
-    def put_votes(self, reply_id: str, explanation: pickle.PickleBuffer) -> None:
-        self._votes.put(reply_id, bytes(explanation))
+    def put_votes(
+        self, reply_id: str, explanation: pickle.PickleBuffer, keys: dict[str, int]
+    ) -> None:
+        deferred = {name: self._held[key] for name, key in keys.items()}
+        self._votes.put(reply_id, bytes(explanation), deferred)
 
     def get_votes(self, reply_id: str) -> bytes | None:
         return self._votes.get(reply_id)
@@ -106,4 +115,5 @@ class Engine:
             for name, value in outputs.items()
             if isinstance(value, np.ndarray) and value.nbytes <= largest
         }
-        return Tensors(sent, {k: self._hold(v) for k, v in outputs.items() if k not in sent})
+        held = {k: Held(self._hold(v), v.shape) for k, v in outputs.items() if k not in sent}
+        return Tensors(sent, held)

@@ -23,7 +23,7 @@ from houghnet.inference.runtime.batching import Batcher
 from houghnet.inference.runtime.bundle import Arrays
 from houghnet.inference.trace import Trace
 from houghnet.service.registry import Models
-from houghnet.service.workers.engine import Description, Engine, Tensors
+from houghnet.service.workers.engine import Description, Engine, Held, Tensors
 from houghnet.service.workers.rpc import Client
 
 
@@ -55,9 +55,10 @@ class Reference:
 class RemoteArray(Reference):
     """A session takes it where it lies. Any other use fetches it, once."""
 
-    def __init__(self, engine: EngineClient, key: int, group: "WeakSet[RemoteArray]") -> None:
+    def __init__(self, engine: EngineClient, held: Held, group: "WeakSet[RemoteArray]") -> None:
         """The arrays of a `group` are fetched in one call."""
-        super().__init__(engine, key)
+        super().__init__(engine, held.key)
+        self.shape = held.shape
         self._group = group
         self._array: NDArray[Any] | None = None
         group.add(self)
@@ -76,7 +77,7 @@ class RemoteArray(Reference):
         return np.array(self._fetched, dtype, copy=copy)
 
     def __len__(self) -> int:
-        return len(self._fetched)
+        return self.shape[0]
 
     def __getitem__(self, index: Any) -> Any:
         return self._fetched[index]
@@ -90,14 +91,14 @@ class RemoteArray(Reference):
 def _outputs(engine: EngineClient, tensors: Tensors) -> Arrays:
     explaining = WeakSet[RemoteArray]()  # an explanation reads all of these
     held: dict[str, Any] = {
-        name: RemoteArray(engine, key, explaining if name in (*EXPLAINING, *DENSE) else WeakSet())
-        for name, key in tensors.held.items()
+        name: RemoteArray(engine, each, explaining if name in (*EXPLAINING, *DENSE) else WeakSet())
+        for name, each in tensors.held.items()
     }
     return tensors.sent | held
 
 
 def _run(model: Reference, graph: str, inputs: Mapping[str, Any]) -> Arrays:
-    held = {name: value.key for name, value in inputs.items() if isinstance(value, RemoteArray)}
+    held = {k: Held(v.key, v.shape) for k, v in inputs.items() if isinstance(v, RemoteArray)}
     sent = {name: value for name, value in inputs.items() if name not in held}
     outputs = model.engine.call(Engine.run, model.key, graph, Tensors(sent, held))
     return _outputs(model.engine, outputs)
@@ -155,7 +156,7 @@ class RemoteModels(Models):
         }
         runtime = replace(description.runtime, sessions=sessions)
         detector = Detector.from_runtime(description.bundle, runtime, RemoteBatcher(model))
-        detector.name = description.name
+        detector.name, detector.defers_maps = description.name, True
         return detector
 
 
@@ -163,8 +164,9 @@ class RemoteModels(Models):
 class RemoteVotes:
     engine: EngineClient
 
-    def put(self, reply_id: str, explanation: bytes) -> None:
-        self.engine.call(Engine.put_votes, reply_id, pickle.PickleBuffer(explanation))
+    def put(self, reply_id: str, explanation: bytes, deferred: Mapping[str, Any]) -> None:
+        keys = {name: array.key for name, array in deferred.items()}
+        self.engine.call(Engine.put_votes, reply_id, pickle.PickleBuffer(explanation), keys)
 
     def get(self, reply_id: str) -> bytes | None:
         return self.engine.call(Engine.get_votes, reply_id)

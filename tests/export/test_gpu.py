@@ -11,14 +11,18 @@ from PIL import Image
 
 from benchmarks.parity import LIMITS, differences
 from houghnet.inference import Detector
+from houghnet.inference.explain.explanation import Explanation
+from houghnet.inference.explain.voters import list_votes
 from houghnet.inference.preprocess.geometry import canvases
 from houghnet.inference.runtime import gpu, sessions
 from houghnet.inference.runtime.batching import Batcher
 from houghnet.inference.runtime.cache import open_bundle
 from houghnet.inference.runtime.cuda import CaptureGate, DeviceArray, Gpu
 from houghnet.inference.runtime.reference import check_reference
+from houghnet.inference.runtime.sessions import LARGEST_FETCHED
 from houghnet.models.errors import ModelError
 from houghnet.models.spec.names import DEFAULT_MODEL
+from houghnet.service.stores.votes import MemoryStore
 from tests.servers import wait_for
 from tests.support import ASTRONAUT, needs_gpu
 
@@ -106,6 +110,25 @@ def test_maps_stay_on_the_device_and_outlive_later_batches(on_host, driver):
     for _ in range(3):
         detect({"images": images})
     assert len(driver.blocks) == blocks
+
+
+def test_a_served_photo_costs_under_a_megabyte_until_its_votes_are_asked_for(driver, monkeypatch):
+    monkeypatch.setattr(sessions, "LARGEST_FETCHED", LARGEST_FETCHED)
+    monkeypatch.setattr(gpu, "BATCHES", (1,))
+    bundle = open_bundle(DEFAULT_MODEL, "fp16")
+    runtime = gpu.open_gpu(bundle, "cuda")
+    detector = Detector.from_runtime(bundle, runtime, Batcher(runtime.sessions["detect"], 1, 1))
+    detector.defers_maps, store = True, MemoryStore(60, 2**26)
+    before = driver.downloaded
+    result = detector(PHOTOS[0], tasks="masks,keypoints")
+    store.put("id", result.explanation.to_bytes(), result.explanation.deferred)
+    assert driver.downloaded - before < 1e6
+    detector(PHOTOS[0].rotate(180))  # in the memory that the first batch has left
+    explanation = Explanation.from_bytes(store.get("id"))
+    assert driver.downloaded - before > 2e6
+    votes = list_votes(explanation, explanation.index.targets["0"])
+    total = votes.prior + sum(voter.vote for voter in votes.voters)
+    assert total == pytest.approx(votes.logit, abs=1e-3)
 
 
 def test_a_shape_in_use_is_fixed_and_survives_a_bad_capture(on_host, monkeypatch, caplog):

@@ -101,9 +101,11 @@ def test_workers_give_what_python_gives_and_maps_stay_in_the_engine(farm, detect
     expected = detector(ASTRONAUT, **options)
     reply = farm.detect(PHOTO, **options).json()
     assert essence(reply["detections"]) == essence(expected.detections) != []
+    assert farm.metric(r"fetched_\w*") == 0
     url = reply["detections"][0]["votes_url"] + "?format=json"
-    logits = [farm.get(url).json()["logit"] for _ in range(16)]
-    assert logits == pytest.approx([expected.votes(0).logit] * 16, abs=1e-3)
+    answers = [farm.get(url).json() for _ in range(16)]
+    sums = [votes["prior"] + sum(voter["vote"] for voter in votes["voters"]) for votes in answers]
+    assert sums == pytest.approx([expected.votes(0).logit] * 16, abs=1e-3)
     assert farm.metric(r"fetched_hidden\w*") > farm.metric(r"fetched_stride\w*") == 0
     wait_for(lambda: farm.metric("handles") == 0)
 
