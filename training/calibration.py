@@ -59,6 +59,8 @@ def calibrate_detr(network: DetrNet, images: Iterable[Pixels]) -> Tensors:
         layers += [m for part in inner for m in part.modules() if isinstance(m, nn.Conv2d)]
     else:
         layers.append(dense.get_submodule("hidden.0"))
+    if network.keypoints:
+        layers.append(network.keypoints.get_submodule("hidden.0"))
     for head in filter(None, (dense, network.masks, network.keypoints)):
         blocks = [block for block in head.modules() if isinstance(block, Residual)]
         layers += [layer for block in blocks for layer in block.children()]

@@ -32,7 +32,7 @@ def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int
         )
         result = detector.postprocess(frame, [], options, Trace())
         assert result.explanation
-        targets = [result.explanation.index.targets[str(n)] for n in range(len(result.detections))]
+        targets = result.explanation.index.targets
         for target, right, own in zip(
             targets, _right(sample, result.detections), result.detections, strict=True
         ):

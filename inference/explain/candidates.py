@@ -44,8 +44,7 @@ def _reported_logit(explanation: Explanation, target: Target, channel: int) -> f
 
 def miss(explanation: Explanation, channel: int, box: Floats) -> Target:
     """One of the graph's own candidates, if any fits. Otherwise the nearest cell and query."""
-    index = explanation.index
-    detections = [target for target in index.targets.values() if target.point is None]
+    index, detections = explanation.index, explanation.index.targets
     rows = {target.row for target in detections if target.view == WHOLE}
     others = [
         target_of(raw, WHOLE, index.categories)

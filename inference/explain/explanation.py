@@ -69,6 +69,16 @@ class Target(Record):
     note: str = ""
 
 
+class Pose(Record):
+    """A detection's joints. A crowd has thousands, so their targets are made on request."""
+
+    view: int
+    points: list[tuple[float, float]]
+    priors: list[float]
+    votes: list[float]
+    cells: list[int]
+
+
 class Index(Record):
     width: int
     height: int
@@ -77,8 +87,11 @@ class Index(Record):
     resize: Resize
     """Of the whole photo."""
     views: list[View]
-    targets: dict[str, Target]
-    """By detection number, and by `<number>/<joint>`."""
+    targets: list[Target]
+    """The detections."""
+    joints: tuple[str, ...]
+    poses: dict[int, Pose]
+    """By detection number."""
 
 
 @dataclass(frozen=True)

@@ -68,14 +68,28 @@ def check_question(
 
 def reported(explanation: Explanation, number: int, keypoint: str | None = None) -> Target:
     """A detection, or one of its joints."""
-    targets = explanation.index.targets
-    if str(number) not in targets:
+    index = explanation.index
+    if not 0 <= number < len(index.targets):
         raise UnknownDetectionError(f"there is no detection {number}")
-    if target := targets.get(str(number) if keypoint is None else f"{number}/{keypoint}"):
-        return target
-    joints = [target.label for key, target in targets.items() if key.startswith(f"{number}/")]
-    hint = f"It has: {', '.join(joints)}" if joints else "It has no pose: use tasks=keypoints"
-    raise InputError(f"this detection has no keypoint {keypoint!r}. {hint}")
+    if keypoint is None:
+        return index.targets[number]
+    pose = index.poses.get(number)
+    if pose is None or keypoint not in index.joints:
+        hint = (
+            f"It has: {', '.join(index.joints)}" if pose else "It has no pose: use tasks=keypoints"
+        )
+        raise InputError(f"this detection has no keypoint {keypoint!r}. {hint}")
+    joint = index.joints.index(keypoint)
+    return Target(
+        label=keypoint,
+        channel=joint,
+        box=index.targets[number].box,
+        point=pose.points[joint],
+        logit=pose.priors[joint] + pose.votes[joint],
+        prior=pose.priors[joint],
+        view=pose.view,
+        cell=pose.cells[joint],
+    )
 
 
 def united(explanation: Explanation, number: int) -> Target:

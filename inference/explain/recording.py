@@ -1,6 +1,6 @@
 """Makes the explanation of a reply. It runs for every request, so it only copies."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 import cv2
 import numpy as np
@@ -9,6 +9,7 @@ from houghnet.inference.explain.explanation import (
     LEVELS,
     Explanation,
     Index,
+    Pose,
     Query,
     Rectangle,
     Target,
@@ -20,7 +21,7 @@ from houghnet.inference.preprocess.geometry import Floats, iou, shrink
 from houghnet.inference.preprocess.images import Photo
 from houghnet.inference.runtime.bundle import Arrays, Bundle
 from houghnet.inference.runtime.devices import Session
-from houghnet.models.spec.card import Category, Skeleton
+from houghnet.models.spec.card import Category
 
 PICTURE_SIDE = 1280
 ROWS = ("boxes", "labels", "priors", "votes", "cells", "parts", "queries", "query_weights")
@@ -48,10 +49,9 @@ def explain(
         return None
     card, recorder = bundle.card, _Recorder()
     passes = list(dict.fromkeys([whole, *(raw.forward_pass for raw in detections)]))
-    targets = {
-        str(number): target_of(raw, passes.index(raw.forward_pass), card.categories)
-        for number, raw in enumerate(detections)
-    }
+    targets = [
+        target_of(raw, passes.index(raw.forward_pass), card.categories) for raw in detections
+    ]
     deferred = {
         name: values
         for name, values in whole.outputs.items()
@@ -59,15 +59,16 @@ def explain(
     }
     recorder.add(whole.frame, whole.outputs, {*EXPLAINING, *DENSE} - deferred.keys())
     for view, other in enumerate(passes[1:], 1):
-        levels = {target.level for target in targets.values() if target.view == view}
+        levels = {target.level for target in targets if target.view == view}
         hidden = (name + level for name in ("hidden", "motion") for level in levels)
         recorder.add(other.frame, other.outputs, (*COPIED, *hidden, "memory"))
-    for number, raw in enumerate(detections):
-        if card.skeleton and "keypoints" in raw.task_outputs:
-            joints = recorder.add_pose(raw, card.skeleton)
-            targets |= {f"{number}/{joint.label}": joint for joint in joints}
+    poses = {
+        number: recorder.add_pose(raw)
+        for number, raw in enumerate(detections)
+        if "keypoints" in raw.task_outputs
+    }
 
-    unused = [] if len(targets) > len(detections) else ["joints"]
+    unused = [] if poses else ["joints"]
     unused += [] if any(name.startswith("motion") for name in whole.outputs) else ["temporal"]
     tables = {k: table for k, table in bundle.voters.items() if k.partition(".")[0] not in unused}
     picture = cv2.cvtColor(shrink(photo.pixels, PICTURE_SIDE), cv2.COLOR_RGB2BGR)
@@ -80,6 +81,8 @@ def explain(
         resize=whole.resize,
         views=recorder.views,
         targets=targets,
+        joints=card.skeleton.joints if card.skeleton else (),
+        poses=poses,
     )
     return Explanation(index, recorder.arrays | tables, tracer, deferred)
 
@@ -101,7 +104,7 @@ class _Recorder:
         self.views.append(View(frame=frame.tolist(), steps=steps))
         return view
 
-    def add_pose(self, raw: RawDetection, skeleton: Skeleton) -> Iterator[Target]:
+    def add_pose(self, raw: RawDetection) -> Pose:
         """A bottom-up head has one view for all people."""
         pose, resize = raw.task_outputs["keypoints"], raw.forward_pass.resize
         frame, maps = raw.box, {}
@@ -112,18 +115,11 @@ class _Recorder:
             )
         if (key := (raw.forward_pass, frame.tobytes())) not in self._poses:
             self._poses[key] = self.add(frame, maps, maps)
-        points = resize.points_to_original(pose["points"]).tolist()
-        for joint, name in enumerate(skeleton.joints):
-            yield Target(
-                label=name,
-                channel=joint,
-                box=raw.box.tolist(),
-                point=points[joint],
-                logit=pose["priors"][joint] + pose["votes"][joint],
-                prior=pose["priors"][joint],
-                view=self._poses[key],
-                cell=pose["cells"][joint],
-            )
+        return Pose(
+            view=self._poses[key],
+            points=resize.points_to_original(pose["points"]).tolist(),
+            **{name: pose[name].tolist() for name in ("priors", "votes", "cells")},
+        )
 
 
 def target_of(raw: RawDetection, view: int, categories: Sequence[Category]) -> Target:

@@ -27,7 +27,8 @@ def paste(logits: Floats, frame: Floats, width: int, height: int) -> Rle:
     share = (along - left)[:, None]
     profiles = logits.T[left] * (1 - share) + logits.T[left + 1] * share  # [xs, rows]
 
-    inside = np.pad(profiles > 0, ((0, 0), (1, 1)))
+    inside = np.zeros((len(xs), rows + 2), bool)
+    inside[:, 1:-1] = profiles > 0
     column, gap = np.nonzero(inside[:, 1:] != inside[:, :-1])  # gap g lies before sample g
     above, below = profiles[column, (gap - 1).clip(min=0)], profiles[column, gap.clip(max=rows - 1)]
     between = gap - 0.5 + above / np.where(above == below, 1, above - below)

@@ -152,7 +152,11 @@ def snap_joints(
 def _refine(maps: JointMaps, cells: Tensor, radius: float) -> Tensor:
     """Cells [M, joints, K] to points [M, joints, K, 2]: the mean of the heat around each."""
     grid = cell_centres(maps.votes, 1)
-    x, y = (grid[cells][..., None, :] - grid).unbind(-1)
-    near = torch.where(x * x + y * y <= radius**2, maps.votes.flatten(2)[:, :, None], -1e4)
+    x, y = (
+        (grid[cells, axis, None] - 0.5 - torch.arange(length, device=cells.device)).square()
+        for axis, length in enumerate(maps.votes.shape[:1:-1])
+    )
+    close = (y[..., None] <= radius**2 - x[..., None, :]).flatten(3)
+    near = torch.where(close, maps.votes.flatten(2)[:, :, None], -1e4)
     frames = maps.frames[:, None, None]
     return frames[..., :2] + near.softmax(dim=-1) @ grid / (grid[-1] + 0.5) * sizes(frames)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from houghnet.models.ops.boxes import around, centres, sizes
@@ -17,14 +18,15 @@ def enlarge(boxes: Tensor, factor: float) -> Tensor:
 def roi_align(maps: Tensor, frames: Tensor, stride: int, shape: tuple[int, int]) -> Tensor:
     """RoIAlign of maps [..., C, H, W] at frames [..., N, 4], to [..., N, C, *shape].
 
-    It is two matrix products, so it is anti-aliased, fast on a CPU and exports anywhere.
+    It is two matrix products, so it is anti-aliased, fast on a CPU and exports anywhere. Both
+    keep the channels last, as the convolutions after them want.
     """
-    channels, height, width = maps.shape[-3:]
+    height, width = maps.shape[-2:]
     x1, y1, x2, y2 = (frames / stride).unbind(-1)
-    columns = bilinear_weights(x1, x2, shape[1], width).flatten(-3, -2) @ maps.flatten(-3, -2).mT
-    columns = columns.reshape(-1, shape[1] * channels, height)
-    cells = columns @ bilinear_weights(y1, y2, shape[0], height).reshape(-1, shape[0], height).mT
-    return cells.unflatten(1, (-1, channels)).movedim(1, -1).unflatten(0, frames.shape[:-1])
+    down = bilinear_weights(y1, y2, shape[0], height).flatten(-3, -2)
+    rows = down @ maps.movedim(-3, -1).flatten(-2)
+    rows = rows.unflatten(-1, (width, -1)).unflatten(-3, (-1, shape[0]))  # [..., N, bins, W, C]
+    return (bilinear_weights(x1, x2, shape[1], width).unsqueeze(-3) @ rows).movedim(-1, -3)
 
 
 def roi_align_each(
@@ -63,15 +65,14 @@ class RegionNet(nn.Module):
     def forward(
         self, stride8: Tensor, stride16: Tensor, stride32: Tensor, frames: Tensor
     ) -> Tensor:
-        """`frames` is [B, N, 4]."""
+        """`frames` is [B, N, 4]. Cropping is linear, so the widest level is narrowed before it."""
+        levels = stride8, stride16, F.conv2d(stride32, self.coarse.weight)
         fine, middle, coarse = (
             roi_align(maps, frames, stride, shape).flatten(0, 1)
-            for maps, stride, shape in zip(
-                (stride8, stride16, stride32), (8, 16, 32), self.shapes, strict=True
-            )
+            for maps, stride, shape in zip(levels, (8, 16, 32), self.shapes, strict=True)
         )
-        extent = self.extent((sizes(frames.flatten(0, 1)) / 128).log())[..., None, None]
-        x = self.coarse(coarse) + (self.place + extent).to(coarse.dtype)
-        middle = torch.cat([middle, nn.functional.avg_pool2d(fine, 2)], dim=1)
+        extent = self.extent((sizes(frames.flatten(0, 1)) / 128).log()) + self.coarse.bias
+        x = coarse + (self.place + extent[..., None, None]).to(coarse.dtype)
+        middle = torch.cat([middle, F.avg_pool2d(fine, 2)], dim=1)
         x = self.coarse_up(x) + self.middle(middle)
         return self.merge(self.middle_up(x) + self.fine(fine))

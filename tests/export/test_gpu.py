@@ -126,7 +126,7 @@ def test_a_served_photo_costs_under_a_megabyte_until_its_votes_are_asked_for(dri
     detector(PHOTOS[0].rotate(180))  # in the memory that the first batch has left
     explanation = Explanation.from_bytes(store.get("id"))
     assert driver.downloaded - before > 2e6
-    votes = list_votes(explanation, explanation.index.targets["0"])
+    votes = list_votes(explanation, explanation.index.targets[0])
     total = votes.prior + sum(voter.vote for voter in votes.voters)
     assert total == pytest.approx(votes.logit, abs=1e-3)
 

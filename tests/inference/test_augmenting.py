@@ -79,7 +79,7 @@ def test_a_demoted_duplicates_votes_still_add_up_to_its_score(detector, monkeypa
     kept = result.filter(threshold=0.01)
     assert essence(kept) == essence(detector(COFFEE, size=384))
     assert np.triu(iou(kept.boxes, kept.boxes), 1).max() < 0.801
-    targets = list(result.explanation.index.targets.values())[::3]
+    targets = list(result.explanation.index.targets)[::3]
     scores = [1 / (1 + math.exp(-votes.logit)) for votes in targets]
     assert scores == pytest.approx(result.scores[::3], rel=1e-3)
 
