@@ -51,7 +51,8 @@ class Recipe(Record):
     size: int = Field(multiple_of=32, ge=64)
     """The long side that the model serves at by default."""
     sizes: tuple[PositiveInt, ...] = Field(min_length=1)
-    """The long sides to train at."""
+    """The long sides to train at. One above `size` shows objects that fill a photo, so the detr
+    family makes no mosaics at it."""
     minutes: PositiveFloat | None = None
     """Train for this long in all, in place of each stage's epochs."""
     mosaic: float = Field(default=0.5, ge=0, le=1)

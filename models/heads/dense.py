@@ -53,6 +53,14 @@ class DenseHead(nn.Module):
         """Those, and as many of the best duplicates, for a second stage."""
         raise NotImplementedError
 
+    def cells_near(self, maps: DenseMaps, boxes: Tensor) -> Tensor:
+        """[B, N]: the cells that could see any of boxes [B, K, 4]. Some may be repeated."""
+        return torch.arange(maps.boxes.shape[1], device=boxes.device).expand(boxes.shape[0], -1)
+
+    def best_logits(self, maps: DenseMaps) -> Tensor:
+        """[B, cells]: the highest logit of any class."""
+        return (maps.votes + self.prior).amax(dim=2) + maps.objectness
+
     def logits(self, maps: DenseMaps) -> Tensor:
         """[B, cells, classes]."""
         return maps.votes + self.prior + maps.objectness[..., None]
@@ -66,7 +74,7 @@ class DenseHead(nn.Module):
     def presence(self, maps: DenseMaps) -> Tensor:
         """[B, H, W] at the finest stride: the highest logit of any class at any level."""
         lengths = [x.shape[2] * x.shape[3] for x in maps.hidden]
-        best = ((maps.votes + self.prior).amax(dim=2) + maps.objectness).split(lengths, dim=1)
+        best = self.best_logits(maps).split(lengths, dim=1)
         levels = [
             nn.functional.interpolate(flat[:, None].unflatten(2, x.shape[2:]), None, 2.0**level)
             for level, (flat, x) in enumerate(zip(best, maps.hidden, strict=True))

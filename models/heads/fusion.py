@@ -71,11 +71,13 @@ def _match_cells(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """For each of boxes [B, K, 4]: the cell that most surely sees the same box, or else the one at
     its centre, that cell's votes for the box's label, and the box as the dense head sees it."""
-    votes = take(maps.votes.mT, labels)  # [B, K, cells]
-    logits = votes + maps.objectness[:, None] + head.prior[labels][..., None]
-    (x, y), (cell_x, cell_y) = centres(boxes).split(1, -1), head.grid(maps.hidden)[0].unbind(-1)
+    pool = head.cells_near(maps, boxes)
+    dense_boxes, points = take(maps.boxes, pool), head.grid(maps.hidden)[0][pool]
+    votes = take(take(maps.votes, pool).mT, labels)  # [B, K, pool]
+    logits = votes + take(maps.objectness, pool)[:, None] + head.prior[labels][..., None]
+    (x, y), (cell_x, cell_y) = centres(boxes).split(1, -1), points[:, None].unbind(-1)
     remoteness = ((x - cell_x).abs() + (y - cell_y).abs()) / (sizes(boxes).sum(-1, True) + 16)
-    agreement = iou(boxes[:, :, None], maps.boxes[:, None])
-    cells = (logits + 6 * (agreement + 0.05).log() - 4 * remoteness).argmax(dim=2)
-    voted = box_voting(take(maps.boxes, cells), agreement, logits, maps.boxes)
-    return cells, votes.gather(2, cells[..., None])[..., 0], voted
+    agreement = iou(boxes[:, :, None], dense_boxes[:, None])
+    best = (logits + 6 * (agreement + 0.05).log() - 4 * remoteness).argmax(dim=2)
+    voted = box_voting(take(dense_boxes, best), agreement, logits, dense_boxes)
+    return take(pool, best), votes.gather(2, best[..., None])[..., 0], voted

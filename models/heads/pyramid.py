@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from houghnet.models.heads.dense import DenseHead, DenseMaps, gather_votes
-from houghnet.models.ops.boxes import iou, take
+from houghnet.models.ops.boxes import cell_of, centres, iou, take
 from houghnet.models.ops.decoding import (
     Detections,
     box_voting,
@@ -142,6 +142,14 @@ class PyramidHead(DenseHead):
         kept, duplicates = self._suppress(maps, count)
         return kept.joined(duplicates.best(count)).best()
 
+    def cells_near(self, maps: DenseMaps, boxes: Tensor) -> Tensor:
+        """The best cells, and those at each box's centre: a tenth of them all."""
+        cells, first = [padded_topk(self.best_logits(maps), CANDIDATES)[0]], 0
+        for level, stride in zip(maps.hidden, self.strides, strict=True):
+            cells.append(first + cell_of(centres(boxes), level, stride))
+            first += level.shape[2] * level.shape[3]
+        return torch.cat(cells, dim=1)
+
     def _suppress(self, maps: DenseMaps, count: int) -> tuple[Detections, Detections]:
         """The best `count` candidates that NMS keeps, after box voting, and those that it drops."""
         found = self._candidates(maps)
@@ -155,8 +163,7 @@ class PyramidHead(DenseHead):
     def _candidates(self, maps: DenseMaps) -> Detections:
         """The best (cell, class) pairs. They lie in the best cells, which are quicker to rank."""
         classes = len(self.prior)
-        best = (maps.votes + self.prior).amax(dim=2) + maps.objectness
-        cells, padding = padded_topk(best, CANDIDATES)
+        cells, padding = padded_topk(self.best_logits(maps), CANDIDATES)
         votes = take(maps.votes, cells).flatten(1)
         priors = ((take(maps.objectness, cells) + padding)[..., None] + self.prior).flatten(1)
         pairs = (priors + votes).topk(CANDIDATES, dim=1).indices

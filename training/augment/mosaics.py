@@ -87,7 +87,7 @@ def draw_layout(bank: ImageBank, draws: Draws, size: int, mosaic: float, paste: 
     tiled = uniform(1) < mosaic
     small = tiled | (torch.arange(5, device=rows.device) == TILES)
     low, high = (torch.where(small, *ends) for ends in zip(TILE_SCALES, WHOLE_SCALES, strict=True))
-    long_side = size * low * (high * bank.detail[rows] / low) ** uniform(5)
+    long_side = size * low * (high * torch.where(small, bank.detail[rows], 1) / low) ** uniform(5)
     stretch = uniform(5, low=-0.08, high=0.08).exp()
     scale = long_side / bank.sizes[rows].amax(dim=-1)
     scale = torch.stack([scale * stretch, scale / stretch], dim=-1)

@@ -83,8 +83,9 @@ class MosaicTask(Task):
             rng = random.Random(f"{recipe.seed} {type(self).__name__} {step}")
             draws = Draws(rng.getrandbits(63), batch_size, self.share, self.device)
             calm = CALM if self.progress > CALM_FROM else 1
-            size, mosaic, paste = rng.choice(recipe.sizes), recipe.mosaic, recipe.copy_paste
-            layout = draw_layout(bank, draws, size, calm * mosaic, calm * paste)
+            size = rng.choice(recipe.sizes)
+            mosaic = recipe.mosaic if size <= recipe.size else 0
+            layout = draw_layout(bank, draws, size, calm * mosaic, calm * recipe.copy_paste)
             yield bank, draws, *self.compose(bank, draws, layout)
 
     def compose(self, bank: ImageBank, draws: Draws, layout: Layout) -> tuple[object, ...]:
