@@ -52,8 +52,8 @@ weights:
 	$(call run,coco-votes,coco)
 	$(call run,coco-uoi,coco-votes)
 	rm -rf $(SHIPPED)
-	$(call ship,coco,coco-pyramid,frozen,background.safetensors)
 	$(call ship,coco-hybrid,coco-hybrid,frozen,*.safetensors *.tsv)
+	cp $(RUNS)/coco/background.safetensors $(SHIPPED)/frozen
 	$(call ship,coco-votes,coco-votes,tuned,*.safetensors *.tsv)
 	$(call ship,coco-uoi,coco-uoi,tuned,uoi.safetensors)
 

@@ -16,7 +16,7 @@ def train(
     data: Data,
     out: Annotated[Path, Option(help="The run's folder, which is then a model. Repeat to resume.")],
     recipe: Annotated[str | None, Option(help="A TOML file, or a built-in name.")] = None,
-    init: Annotated[str | None, Option(help="What to start from: coco-pyramid.")] = None,
+    init: Annotated[str | None, Option(help="What to start from: coco-hybrid.")] = None,
     minutes: Annotated[
         float | None, Option(help="Train for this long, in place of epochs.")
     ] = None,

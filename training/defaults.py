@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from houghnet.models.backbones.detr import CATEGORIES
 from houghnet.models.errors import DataError
 from houghnet.models.spec.architectures import AnyArchitecture, DetrArchitecture
 from houghnet.models.spec.record import describe
@@ -69,7 +70,8 @@ def _on_detr(
     base = start or DetrArchitecture.model_validate(NEW_HEAD)
     uoi = chosen.get("uoi", base.uoi) not in (None, False)
     tuned = chosen.get("tuned_trunk", base.tuned_trunk)
-    adapts = on_gpu and bool(start) and not tuned and not chosen.get("fusion")
+    needs_decoder = chosen.get("fusion") or choices.get("distillation")
+    adapts = on_gpu and bool(start) and not tuned and not needs_decoder
     rank = chosen.get("adapter_rank", base.adapter_rank or ADAPTER_RANK * adapts)
     head = "single-level" if choices.get("objective") == "paper" else base.head
     short = {"learning_rate": 1.5e-3, "dropout": 0}  # so few steps do not overfit
@@ -123,6 +125,13 @@ def _check(recipe: Recipe, data: Dataset, start: AnyArchitecture | None) -> None
         if not recipe.whole.epochs:
             raise DataError("bad recipe: whole.epochs is 0, so nothing would be trained")
         return
+    if config.fusion or recipe.distillation:
+        if strange := [c.name for c in data.categories if not 0 < c.id < CATEGORIES]:
+            raise DataError(
+                f"fusion and distillation need COCO's class ids, and {strange[0]!r} has none"
+            )
+        if config.tuned_trunk or config.adapter_rank:
+            raise DataError("bad recipe: distillation needs the frozen trunk, as the decoder does")
     if recipe.objective == "paper" and config.head == "pyramid":
         raise DataError('bad recipe: the paper\'s objective needs head = "single-level"')
     tuned = isinstance(start, DetrArchitecture) and (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from houghnet.inference.runtime.bundle import checkpoint_version
 from houghnet.models.errors import DataError
 from houghnet.models.spec.card import Card, find_card
-from houghnet.models.spec.names import INITIAL_MODEL
+from houghnet.models.spec.names import DEFAULT_MODEL
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.dataset import Dataset
 from houghnet.training.data.pairs import read_pairs
@@ -40,7 +40,7 @@ def read_inputs(
     if init and choices.get("pretrained") is False:
         raise DataError("the recipe says pretrained = false, so it cannot start from --init")
     if not init and choices.get("pretrained") is not False and family_of(choices) == "detr":
-        init = INITIAL_MODEL
+        init = DEFAULT_MODEL
     start = Card.read(find_card(init)).architecture if init else None
     paired, held = family_of(choices, start) == "generator", choices.get("held_out", ())
 

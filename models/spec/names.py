@@ -3,8 +3,6 @@
 from typing import Literal
 
 DEFAULT_MODEL = "coco-hybrid"
-INITIAL_MODEL = "coco-pyramid"
-"""What training starts from."""
 
 Task = Literal["boxes", "masks", "keypoints", "boxes3d"]
 Augment = Literal["none", "flip", "multiscale"]

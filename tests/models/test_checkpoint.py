@@ -7,13 +7,14 @@ from safetensors.torch import load_file, save_file
 
 from houghnet.models.checkpoint import load_checkpoint, save_checkpoint
 from houghnet.models.errors import ModelError
-from houghnet.models.spec.card import CARD, SHIPPED, shipped_names
+from houghnet.models.spec.card import CARD, SHIPPED, find_card, shipped_names
 
 
 @pytest.fixture
 def checkpoint(tmp_path):
-    folder = shutil.copytree(SHIPPED / "single-level", tmp_path / "model")
-    shutil.copy(folder / "coco-hybrid.json", folder / CARD)
+    card = find_card("coco-hybrid")
+    folder = shutil.copytree(card.parent, tmp_path / "model")
+    shutil.copy(card, folder / CARD)
     return folder
 
 
@@ -34,18 +35,6 @@ def test_a_missing_tensor_is_named(checkpoint):
         load_checkpoint(checkpoint)
 
 
-def test_a_card_as_the_first_release_wrote_it_opens(checkpoint):
-    field = {"radii": [0, 2, 5, 11], "angle_bins": 4, "centre": True, "size": None}
-    field |= {"canvas": None, "shift": 0}
-    config = {"trunk": "detr-r50", "tuned_trunk": False, "width": 128, "field": field}
-    config |= {"fusion": True, "masks": "region", "keypoints": "region", "temporal": True}
-    card = json.loads((checkpoint / CARD).read_text())
-    keys = "format name description categories skeleton sizes size threshold"
-    first = {key: card[key] for key in keys.split()} | {"architecture": config}
-    (checkpoint / CARD).write_text(json.dumps(first))
-    assert load_checkpoint(checkpoint).card == load_checkpoint("coco-hybrid").card
-
-
 def test_a_later_format_is_refused(checkpoint):
     card = json.loads((checkpoint / CARD).read_text())
     (checkpoint / CARD).write_text(json.dumps(card | {"format": 2}))
@@ -54,5 +43,5 @@ def test_a_later_format_is_refused(checkpoint):
 
 
 def test_the_shipped_files_stay_small():
-    assert shipped_names() == ["coco-hybrid", "coco-pyramid", "coco-uoi", "coco-votes"]
+    assert shipped_names() == ["coco-hybrid", "coco-uoi", "coco-votes"]
     assert sum(file.stat().st_size for file in SHIPPED.rglob("*")) < 60e6

@@ -49,6 +49,18 @@ def test_a_detection_has_its_cells_logit_even_where_cells_are_few(classes, heigh
     assert found.logits[0, 0].item() == pytest.approx(logits.max().item())
 
 
+def test_the_cells_near_a_box_hold_its_centre_at_each_level_and_the_best_ones():
+    head = pyramid(2)
+    maps = head(*levels(10, 12))
+    cells = head.cells_near(maps, torch.tensor([[[90.0, 200, 120, 230]]]))[0]
+    points, strides = head.grid(maps.hidden)
+    centred = ((points - torch.tensor([105, 215])).abs() < strides / 2).all(dim=1).nonzero()[:, 0]
+    best = head.logits(maps)[0].amax(dim=1).topk(100).indices
+    assert len(centred) == 3
+    assert {*centred.tolist(), *best.tolist()} <= set(cells.tolist())
+    assert len(cells) < len(points) / 4
+
+
 @given(st.integers(0, 1000))
 def test_cluster_nms_is_greedy_nms(seed):
     rng = torch.Generator().manual_seed(seed)

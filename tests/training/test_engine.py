@@ -68,6 +68,21 @@ def test_a_time_budget_is_used_whole_and_ends_the_schedule(tmp_path, monkeypatch
     assert task.weight.item() == pytest.approx(1, abs=0.02)
 
 
+def test_a_slow_first_step_after_a_resume_does_not_end_the_budget(tmp_path, monkeypatch):
+    task = Line()
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: task.now))
+
+    def batches(_):
+        task.now += 80  # decoding the images
+        yield from iter(tuple, None)
+
+    task.batches = batches
+    run = loop.Loop(task, Schedule(epochs=1), make_accelerator(), tmp_path / "state", seconds=140)
+    run.step = loop.CLOCK_EVERY_STEPS - 1
+    run.run(lambda: None, lambda *_: None)
+    assert task.now == 140
+
+
 def test_a_run_that_diverges_says_so_and_saves_nothing(tmp_path):
     task = Line()
     task.slope = float("nan")
@@ -78,19 +93,18 @@ def test_a_run_that_diverges_says_so_and_saves_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "architecture"),
+    ("kind", "choices"),
     [
-        (DetectionTask, {"adapter_rank": 2}),
-        (UoiTask, {"uoi": {}}),
-        (TemporalTask, {"temporal": True}),
+        (DetectionTask, {"architecture": {"adapter_rank": 2}}),
+        (DetectionTask, {"distillation": 1}),
+        (UoiTask, {"architecture": {"uoi": {}}}),
+        (TemporalTask, {"architecture": {"temporal": True}}),
     ],
 )
-def test_a_step_neither_mixes_devices_nor_reads_a_value_back(
-    kind, architecture, tmp_path, monkeypatch
-):
+def test_a_step_neither_mixes_devices_nor_reads_a_value_back(kind, choices, tmp_path, monkeypatch):
     """Meta tensors refuse to meet the CPU's, as a GPU's do, and have no values to wait for."""
     meta, data = torch.device("meta"), read_coco(write_coco(tmp_path, 3, parts=True), Audit())
-    recipe = complete({"size": 64, "architecture": architecture}, data, "", None, on_gpu=True)
+    recipe = complete({"size": 64} | choices, data, "", None, on_gpu=True)
     card = Card(
         name="",
         architecture=recipe.architecture,
@@ -99,10 +113,11 @@ def test_a_step_neither_mixes_devices_nor_reads_a_value_back(
     )
     monkeypatch.setattr(detr.Detr, "pretrained", detr.Detr)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda _: False)
     monkeypatch.setattr(mosaics.torch, "Generator", lambda _, real=torch.Generator: real())
     with meta:
         network = build(card)
-    network.to(meta)
+    network.to(meta).trunk.queries = bool(recipe.distillation)
     bank = ImageBank(data.samples, card, {}, meta)
     shards = SimpleNamespace(images=3, count=1, bank=lambda _: bank)
     accelerator = SimpleNamespace(num_processes=1, process_index=0, device=meta)

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from houghnet.models.checkpoint import load_checkpoint
 from houghnet.models.errors import DataError
 from houghnet.models.spec.card import shipped_names
-from houghnet.models.spec.names import INITIAL_MODEL
+from houghnet.models.spec.names import DEFAULT_MODEL
 from houghnet.training.background import BACKGROUND
 from houghnet.training.recipe import read_choices
 from houghnet.training.trainer import Trainer
@@ -77,7 +77,7 @@ def test_two_processes_match_one(data, uninterrupted, tmp_path):
     assert start(data, tmp_path / "run", torchrun).wait() == 0
     name = "box_branch.towers.1.0.0.weight"
     one, two = (weights(run)[name].float() for run in (uninterrupted, tmp_path / "run"))
-    learnt = one - load_checkpoint(INITIAL_MODEL).dense.get_parameter(name)
+    learnt = one - load_checkpoint(DEFAULT_MODEL).dense.get_parameter(name)
     assert (one - two).norm() < 0.05 * learnt.norm()
 
 
@@ -144,7 +144,7 @@ def test_a_short_form_of_make_shipped_runs_from_start_to_end(tmp_path):
         shutil.copy(path, path.with_name("card.json"))
         assert load_checkpoint(path.parent).card.name == name
     assert sorted(cards) == shipped_names()
-    assert cards[INITIAL_MODEL].with_name(BACKGROUND).exists()
+    assert cards[DEFAULT_MODEL].with_name(BACKGROUND).exists()
 
 
 @thorough
@@ -161,6 +161,6 @@ def test_full_training_with_the_papers_heads_learns_and_exports(tmp_path):
     figures = json.loads(houghnet("eval", "--model", run, "--data", data, "--json").stdout)
     assert [figures[task]["ap50"] > 0.5 for task in ("boxes", "masks", "keypoints")] == [True] * 3
     ours, theirs = (
-        load_checkpoint(m).trunk.borrowed.input_projection.weight for m in (run, INITIAL_MODEL)
+        load_checkpoint(m).trunk.borrowed.input_projection.weight for m in (run, DEFAULT_MODEL)
     )
     assert not torch.equal(ours, theirs)

@@ -82,7 +82,7 @@ class Loop:
                 losses[name].append(loss.detach())
             pace.append(time.monotonic() - began)
             self.spent += pace[-1]
-            if self.seconds and self.step % CLOCK_EVERY_STEPS == 0:
+            if self.seconds and len(pace) % CLOCK_EVERY_STEPS == 0:
                 self._fit_the_clock(self.seconds, pace)
             on_step()
             if (report := REPORTS * self.step // self.steps) > reported:
