@@ -16,31 +16,9 @@ from tests.support import ASTRONAUT, ROOT
 
 RELEASE = "bdeefe4"
 EXPECTED = {
-    "coco-hybrid": [
-        2.651,
-        -0.874,
-        -1.197,
-        18.763,
-        13.383,
-        363.434,
-        447.899,
-        -0.803,
-        240.937,
-        303.49,
-    ],
-    "coco-uoi": [2.673, -0.656, -0.978, 14.907, 9.053, 369.477, 451.724, -0.977, 242.335, 306.197],
-    "coco-votes": [
-        1.977,
-        -0.984,
-        -1.593,
-        4.785,
-        16.601,
-        368.413,
-        447.443,
-        -0.982,
-        259.794,
-        315.106,
-    ],
+    "coco-hybrid": "2.651 -0.874 -1.197 18.763 13.383 363.434 447.899 -0.803 240.937 303.49",
+    "coco-uoi": "2.673 -0.656 -0.978 14.907 9.053 369.477 451.724 -0.977 242.335 306.197",
+    "coco-votes": "1.977 -0.984 -1.593 4.785 16.601 368.413 447.443 -0.982 259.794 315.106",
 }
 
 
@@ -73,4 +51,5 @@ def figures(folder, name):
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_stored_checkpoint_gives_what_its_release_gave(stored, name):
-    assert figures(stored, name) == pytest.approx(EXPECTED[name], abs=0.01)
+    expected = [float(figure) for figure in EXPECTED[name].split()]
+    assert figures(stored, name) == pytest.approx(expected, abs=0.01)
