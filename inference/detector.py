@@ -11,6 +11,7 @@ import numpy as np
 from houghnet.inference.explain.recording import EXPLAINING, explain
 from houghnet.inference.forward_pass import ForwardPass, RawDetection
 from houghnet.inference.frame import Frame, FrameFeatures
+from houghnet.inference.instances import run_tasks
 from houghnet.inference.options import OptionArguments, Options
 from houghnet.inference.postprocess.augmenting import average_mirrored, other_scales, soft_nms
 from houghnet.inference.postprocess.nms import demote_duplicates
@@ -24,7 +25,6 @@ from houghnet.inference.runtime.batching import Batcher
 from houghnet.inference.runtime.bundle import Bundle
 from houghnet.inference.runtime.cache import open_bundle
 from houghnet.inference.runtime.devices import (
-    INSTANCES_A_RUN,
     Runtime,
     choose_device,
     default_precision,
@@ -177,7 +177,7 @@ class Detector:
                     forward_pass.outputs | self.runtime.sessions["temporal"](inputs),
                 )
         found = self._select(self._candidates(forward_pass, photo, options, trace), options)
-        self._add_parts(found, options, trace)
+        run_tasks(self.runtime.sessions, self.card, found, options, trace)
         if options.tile:
             with trace.stage("infer"):
                 found += self._detect_in_tiles(photo, options, trace)
@@ -234,7 +234,7 @@ class Detector:
             forward_pass = self._run(*tile, untimed)
             candidates = self._candidates(forward_pass, photo, options, untimed)
             found = self._select([raw for raw in candidates if not is_cut(raw, photo)], options)
-            self._add_parts(found, options, untimed)
+            run_tasks(self.runtime.sessions, self.card, found, options, untimed)
             # The other maps are megabytes, which many tiles should not pile up.
             outputs = forward_pass.outputs
             forward_pass.outputs = {k: outputs[k] for k in EXPLAINING if k in outputs}
@@ -249,31 +249,3 @@ class Detector:
         found = [raw for raw in found if not classes or categories[raw.label].name in classes]
         found, threshold = demote_duplicates(found, self.card.threshold), self._threshold(options)
         return [raw for raw in found if raw.score >= threshold][: options.max_detections]
-
-    def _add_parts(self, found: list[RawDetection], options: Options, trace: Trace) -> None:
-        """Run the graphs for masks, poses and 3D boxes."""
-        categories, skeleton = self.card.categories, self.card.skeleton
-        runs = []
-        for task in set(options.tasks) - {"boxes"}:
-            wanted = found
-            if task == "keypoints" and skeleton:
-                wanted = [f for f in found if categories[f.label].id == skeleton.category_id]
-            for forward_pass in {raw.forward_pass for raw in wanted}:
-                runs.append(
-                    (task, forward_pass, [f for f in wanted if f.forward_pass is forward_pass])
-                )
-        if runs:  # these graphs are too small to keep the cores busy one at a time
-            with trace.stage("infer"):
-                list(threaded_map(lambda run: self._add_part(*run), runs, len(runs)))
-
-    def _add_part(self, task: str, forward_pass: ForwardPass, found: list[RawDetection]) -> None:
-        for start in range(0, len(found), INSTANCES_A_RUN):
-            group = found[start : start + INSTANCES_A_RUN]
-            boxes, cells = (
-                forward_pass.outputs[k][0, [f.row for f in group]] for k in ("boxes", "cells")
-            )
-            kept = {"kept": forward_pass.resize.clip(boxes), "kept_cells": cells}
-            outputs = self.runtime.sessions[task](forward_pass.outputs | kept)
-            for row, raw in enumerate(group):
-                # A bottom-up head has one heat map for all, not one each.
-                raw.task_outputs[task] = {k: v[row % len(v)] for k, v in outputs.items()}

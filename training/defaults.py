@@ -16,7 +16,8 @@ from houghnet.training.recipe import SIZES, STAGES, Recipe
 Choices = dict[str, Any]
 
 # The budgets, in images. Together they take minutes on two cores.
-SEEN = 1000
+SEEN = {512: 2400, 640: 1500, 800: 1000}
+"""By the largest size that each holds for."""
 SEEN_WHOLE = 2400
 NEW_HEAD = {"head": "pyramid", "width": 96}
 ADAPTER_RANK = 32
@@ -46,7 +47,7 @@ def complete(
     defaults: Choices = {"name": name, "size": size, "sizes": [size]}
     if family == "detr":
         assert start is None or isinstance(start, DetrArchitecture)
-        defaults |= _on_detr(choices, data, start, on_gpu)
+        defaults |= _on_detr(choices, data, size, start, on_gpu)
     else:
         defaults |= _whole(family, data, start, on_gpu)
     merged = defaults | choices
@@ -63,9 +64,10 @@ def complete(
 
 
 def _on_detr(
-    choices: Choices, data: Dataset, start: DetrArchitecture | None, on_gpu: bool
+    choices: Choices, data: Dataset, size: Any, start: DetrArchitecture | None, on_gpu: bool
 ) -> Choices:
-    tasks, epochs = data.tasks, max(math.ceil(SEEN / len(data.samples)), 24 if on_gpu else 1)
+    seen = next((n for most, n in SEEN.items() if size in range(most + 1)), min(SEEN.values()))
+    tasks, epochs = data.tasks, max(math.ceil(seen / len(data.samples)), 24 if on_gpu else 1)
     chosen = table if isinstance(table := choices.get("architecture"), dict) else {}
     base = start or DetrArchitecture.model_validate(NEW_HEAD)
     uoi = chosen.get("uoi", base.uoi) not in (None, False)

@@ -20,7 +20,6 @@ from houghnet.training.augment.model_masks import label_masks
 from houghnet.training.background import BACKGROUND, Background
 from houghnet.training.evaluation.validation import validate
 from houghnet.training.finishing import finish
-from houghnet.training.int8_trunk import Int8Trunk, has_shipped_trunk
 from houghnet.training.recipe import SIZES
 from houghnet.training.reduction import fit_reduction
 from houghnet.training.tasks.detection import DetectionTask
@@ -91,22 +90,17 @@ def _train_on_detr(trainer: Trainer, network: DetrNet) -> None:
         _start_afresh(trainer, network)
     shards = Shards(trainer.train.samples, network.card, _model_masks(trainer), accelerator.device)
     network.trunk.queries = bool(recipe.distillation)
-    int8_trunk = None
-    if accelerator.device.type == "cpu" and not recipe.train_trunk and has_shipped_trunk(network):
-        int8_trunk = Int8Trunk(queries=network.trunk.queries)
     if (schedule := recipe.stages().get("boxes")) is not None:
         task = DetectionTask(network, shards, recipe, schedule, accelerator)
-        task.background, task.int8_trunk = background, int8_trunk
+        task.background = background
         scores = partial(validate, network, trainer.val, network.detect_alone, accelerator)
         trainer.fit("boxes", task.unfreeze(trunk=recipe.train_trunk), schedule, scores)
     if network.uoi and recipe.uoi.epochs:
         uoi = UoiTask(network, shards, recipe, recipe.uoi, accelerator)
-        uoi.int8_trunk = int8_trunk
         network.uoi.requires_grad_(True).arbiter.requires_grad_(False)
         trainer.fit("uoi", uoi, recipe.uoi)
     if network.temporal and recipe.temporal.epochs:
         temporal = TemporalTask(network, shards, recipe, recipe.temporal, accelerator)
-        temporal.int8_trunk = int8_trunk
         temporal.steps_per_epoch = -(-recipe.temporal_pairs // recipe.temporal.batch_size)
         network.temporal.requires_grad_(True).imitate(network.dense.voting)
         trainer.fit("temporal", temporal, recipe.temporal)

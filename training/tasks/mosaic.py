@@ -17,7 +17,7 @@ from houghnet.models.spec.card import Card
 from houghnet.training.augment.bank import ImageBank, ModelMasks, stored_bytes
 from houghnet.training.augment.mosaics import Draws, Layout, compose, draw_layout
 from houghnet.training.data.dataset import Sample
-from houghnet.training.int8_trunk import Int8Trunk
+from houghnet.training.int8_trunk import Int8Trunk, has_shipped_trunk
 from houghnet.training.recipe import Recipe, Schedule
 from houghnet.training.tasks.task import Task
 
@@ -65,7 +65,9 @@ class MosaicTask(Task):
         self.steps_per_epoch = math.ceil(shards.images / schedule.batch_size)
         self.share = slice(accelerator.process_index, None, accelerator.num_processes)
         self.device = accelerator.device
-        self.int8_trunk: Int8Trunk | None = None
+        self.int8_trunk = None
+        if self.device.type == "cpu" and not recipe.train_trunk and has_shipped_trunk(network):
+            self.int8_trunk = Int8Trunk(queries=network.trunk.queries)
 
     def train(self, mode: bool = True) -> "MosaicTask":
         """A batch norm keeps its statistics, unless its weights learn."""
