@@ -1,8 +1,11 @@
 """Box AP, and what the votes have to do with it."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
+import onnx
+from loky import cpu_count
 
 from benchmarks.common import load
 from benchmarks.quality.intervals import gain, resampled_ap
@@ -11,6 +14,8 @@ from houghnet.inference.forward_pass import ForwardPass, sigmoid
 from houghnet.inference.options import Options
 from houghnet.inference.preprocess.geometry import iou
 from houghnet.inference.replies import Detection
+from houghnet.inference.runtime.batching import Batcher
+from houghnet.inference.runtime.cpu import CpuSession
 from houghnet.inference.threads import threaded_map
 from houghnet.inference.trace import Trace
 from houghnet.models.spec.names import DEFAULT_MODEL, Precision
@@ -22,14 +27,13 @@ CONFIDENT = 0.5
 def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int8") -> None:
     """The model on a COCO file, beside itself with its votes zeroed and its trunk's decoder."""
     dataset, detector = load(data), Detector(model, "cpu", precision)
+    fused = "fusion" in detector.card.architecture.parts
+    silenced = _silenced(detector) if fused else None
     options, sums = Options(threshold=0), {True: [], False: []}
 
     def variants(sample: Sample) -> dict[str, list[Detection]]:
         frame = detector.forward(detector.read(sample.path, options, Trace()), options, Trace())
-        found, decoder = (
-            {},
-            _decoder(frame.forward_pass) if "fusion" in detector.card.architecture.parts else None,
-        )
+        found = {}
         result = detector.postprocess(frame, [], options, Trace())
         assert result.explanation
         targets = result.explanation.index.targets
@@ -39,13 +43,14 @@ def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int
             if own.score >= CONFIDENT:
                 sums[right].append(target.logit - target.prior)
         found[model] = result.detections
-        if decoder:
+        if silenced:
             priors = sigmoid(np.array([target.prior for target in targets])).tolist()
             zeroed = zip(result.detections, priors, strict=True)
-            found["votes zeroed"] = [
+            found["ranked by priors"] = [
                 own.model_copy(update={"score": prior}) for own, prior in zeroed
             ]
-            found["decoder alone"] = decoder
+            found["votes zeroed"] = silenced(sample.path, threshold=0, explain=False).detections
+            found["decoder alone"] = _decoder(frame.forward_pass)
         return found
 
     outcomes = list(threaded_map(variants, dataset.samples, detector.runtime.capacity))
@@ -56,7 +61,7 @@ def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int
     }
     for name, ap in aps.items():
         print(
-            f"{name:<16}{precision} AP {ap[0]:.2f}",
+            f"{name:<18}{precision} AP {ap[0]:.2f}",
             f"the model: {gain(aps[model], ap)}" * (name != model),
         )
     for name, own in (
@@ -65,6 +70,18 @@ def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int
         ("wrong", sums[False]),
     ):
         print(f"{len(own)} confident detections, {name}: median sum of votes {np.median(own):.2f}")
+
+
+def _silenced(detector: Detector) -> Detector:
+    """With evidence weights of zero, so that no vote is cast."""
+    bundle, model = detector.bundle, onnx.load(detector.bundle.graphs["detect"])
+    classes, regions, width = bundle.voters["spatial.weights"].shape
+    (evidence,) = (x for x in model.graph.initializer if x.dims == [width, regions * classes])
+    evidence.raw_data = bytes(len(evidence.raw_data))
+    with TemporaryDirectory() as scratch:
+        onnx.save(model, file := Path(scratch) / "detect.onnx")
+        session = CpuSession(file, cpu_count())
+    return Detector.from_runtime(bundle, detector.runtime, Batcher(session, 1, 1))
 
 
 def _decoder(look: ForwardPass) -> list[Detection]:

@@ -17,7 +17,7 @@ from tests.support import ASTRONAUT, CAT, clip, panning
 def tight(detector):
     limits = {"max_image_mb": 1, "max_clip_mb": 50, "upload_mb": 60, "upload_seconds": 2}
     with Server(
-        max_requests=8, max_clips=1, votes_seconds=2, votes_mb=2, api_key="k", **limits
+        max_requests=8, max_clips=1, votes_seconds=2, votes_mb=5, api_key="k", **limits
     ) as running:
         yield running
 
