@@ -37,13 +37,16 @@ REDUCTION_IMAGES = 128
 
 def train(trainer: Trainer) -> None:
     recipe, config = trainer.recipe, trainer.recipe.architecture
+    sizes = {recipe.size, *recipe.sizes}
+    if config.family == "detr":
+        sizes = {*SIZES, *(size for size in sizes if size <= recipe.size)}
     card = Card(
         name=recipe.name,
         description=recipe.description,
         architecture=config,
         categories=trainer.train.categories,
         skeleton=trainer.train.skeleton if "keypoints" in config.tasks else None,
-        sizes=tuple(sorted({*(SIZES if config.family == "detr" else recipe.sizes), recipe.size})),
+        sizes=tuple(sorted(sizes)),
         size=recipe.size,
     )
     torch.manual_seed(recipe.seed)

@@ -28,7 +28,7 @@ TOWER_WIDTHS = (64, 96, 96)
 LATERAL_WIDTH = 160
 BINS = 16
 """Each side of a box is a distribution over 0 to 15 cells (Li et al., 2020)."""
-CANDIDATES, NMS_IOU, NMS_ROUNDS, VOTING_IOU = 500, 0.65, 4, 0.75
+CANDIDATES, NMS_IOU, NMS_ROUNDS, VOTING_IOU = 500, 0.55, 4, 0.75
 
 
 def _up(x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from houghnet.models.backbones.trunk import QUERIES, Features
+from houghnet.models.backbones.trunk import Features
 from houghnet.models.heads.dense import DenseHead, DenseMaps
 from houghnet.models.heads.pyramid import PyramidHead
 from houghnet.models.ops.boxes import area, sizes, take
@@ -87,7 +87,8 @@ class DetectionTask(MosaicTask):
                 losses["distillation"] = weight * distillation_loss(
                     maps.votes + head.prior + maps.objectness.detach()[..., None],
                     maps.boxes,
-                    *(features[name] for name in QUERIES),
+                    features["query_logits"],
+                    features["query_boxes"],
                     self.columns,
                 )
             return losses
