@@ -75,8 +75,7 @@ def accuracy(data: Path, model: str = DEFAULT_MODEL, precision: Precision = "int
 def _silenced(detector: Detector) -> Detector:
     """With evidence weights of zero, so that no vote is cast."""
     bundle, model = detector.bundle, onnx.load(detector.bundle.graphs["detect"])
-    classes, regions, width = bundle.voters["spatial.weights"].shape
-    (evidence,) = (x for x in model.graph.initializer if x.dims == [width, regions * classes])
+    (evidence,) = (x for x in model.graph.initializer if "dense.voting.evidence" in x.name)
     evidence.raw_data = bytes(len(evidence.raw_data))
     with TemporaryDirectory() as scratch:
         onnx.save(model, file := Path(scratch) / "detect.onnx")

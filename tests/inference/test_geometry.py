@@ -10,7 +10,7 @@ from houghnet.inference.preprocess.images import Photo
 from houghnet.inference.preprocess.tiling import MAX_TILES, tiles
 
 sides = st.integers(1, 30_000)
-sizes = st.sampled_from([384, 512, 640, 800])
+sizes = st.sampled_from(range(384, 801, 32))
 
 
 @given(sides, sides, sizes)
