@@ -11,7 +11,7 @@ from houghnet.inference.forward_pass import MIN_LOGIT, ForwardPass, sigmoid
 from houghnet.inference.preprocess.geometry import Floats, iou
 from houghnet.models.errors import InputError
 
-SAME_OBJECT, SAME_BOX = 0.5, 0.98
+SAME_OBJECT, SAME_BOX = 0.5, 0.995
 AS_GOOD = 0.85
 """Cells or queries with this share of the best IoU fit equally well, and the best score wins."""
 CELLS = 32
