@@ -1,4 +1,4 @@
-"""The frozen trunk as a CPU serves it. That is over twice as fast as torch's bfloat16, and the
+"""The frozen trunk as a CPU serves it. That is faster than torch's bfloat16, and the
 heads learn from the features that they will be given."""
 
 import torch

@@ -98,6 +98,7 @@ def _train_on_detr(trainer: Trainer, network: DetrNet) -> None:
         task.background = background
         scores = partial(validate, network, trainer.val, network.detect_alone, accelerator)
         trainer.fit("boxes", task.unfreeze(trunk=recipe.train_trunk), schedule, scores)
+    network.trunk.queries = False  # the decoder teaches the later stages nothing
     if network.uoi and recipe.uoi.epochs:
         uoi = UoiTask(network, shards, recipe, recipe.uoi, accelerator)
         network.uoi.requires_grad_(True).arbiter.requires_grad_(False)
