@@ -12,6 +12,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from houghnet.models.ops.layers import per_cell
 from houghnet.models.vote_field import VoteField
 
 
@@ -37,8 +38,9 @@ class Voting(nn.Module):
             _bases(length, self.field.reach, hidden.device) for length in hidden.shape[-2:]
         )
         # A pair of frequencies has four parts, as a wave is a cosine or a sine along each axis.
-        spectrum = (wave_y @ hidden @ wave_x.T).unflatten(3, (-1, 2)).unflatten(2, (-1, 2))
-        spectrum = spectrum.permute(0, 2, 4, 3, 5, 1).flatten(3, 4)  # [B, Fy, Fx, 4, hidden]
+        spectrum = _along_both(wave_y, wave_x, per_cell(hidden).unflatten(1, hidden.shape[2:]))
+        spectrum = spectrum.unflatten(2, (-1, 2)).unflatten(1, (-1, 2))
+        spectrum = spectrum.transpose(2, 3).flatten(3, 4)  # [B, Fy, Fx, 4, hidden]
         evidence = self.evidence(spectrum).unflatten(4, (self.field.regions, -1)).flatten(3, 4)
 
         field = _along_both(turn_y, turn_x, self.kernels)

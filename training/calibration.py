@@ -16,9 +16,10 @@ from houghnet.models.backbones.trunk import LEVELS
 from houghnet.models.errors import InputError
 from houghnet.models.families.detr import DetrNet
 from houghnet.models.files import write_atomically
+from houghnet.models.heads.masks import RegionMasks
 from houghnet.models.heads.pyramid import PyramidHead
 from houghnet.models.network import Tensors
-from houghnet.models.ops.layers import Residual
+from houghnet.models.ops.layers import Residual, Upsample
 from houghnet.models.spec.card import Card
 
 IMAGES, BOXES_AN_IMAGE = 32, 4
@@ -48,17 +49,21 @@ def calibrate_backbone(backbone: Backbone, images: Iterable[Pixels]) -> Tensors:
 
 
 def calibrate_detr(network: DetrNet, images: Iterable[Pixels]) -> Tensors:
-    """The layers that hold the work and bear rounding. Attention and the last layers do not."""
+    """The layers that hold the work and bear rounding. Queries, keys and last layers do not."""
     layers: list[nn.Module] = [
         layer
         for name, layer in network.trunk.named_modules()
-        if isinstance(layer, nn.Conv2d) or name.endswith(("fc1", "fc2"))
+        if isinstance(layer, nn.Conv2d) or name.endswith(("fc1", "fc2", "v_proj", "out_proj"))
     ]
     if isinstance(dense := network.dense, PyramidHead):
         inner = (dense.parts, dense.box_branch.neck, dense.box_branch.towers)
         layers += [m for part in inner for m in part.modules() if isinstance(m, nn.Conv2d)]
+        layers += [edges.project[0]] if (edges := dense.box_branch.edges) else []
     else:
         layers.append(dense.get_submodule("hidden.0"))
+    layers += [m[0] for m in network.modules() if isinstance(m, Upsample)]
+    if isinstance(network.masks, RegionMasks):
+        layers.append(network.masks.logits[1])
     if network.keypoints:
         layers.append(network.keypoints.get_submodule("hidden.0"))
     for head in filter(None, (dense, network.masks, network.keypoints)):

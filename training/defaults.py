@@ -19,7 +19,7 @@ Choices = dict[str, Any]
 SEEN = {512: 2400, 640: 1500, 800: 1000}
 """By the largest size that each holds for."""
 SEEN_WHOLE = 2400
-NEW_HEAD = {"head": "pyramid", "width": 96}
+NEW_HEAD = {"head": "pyramid", "edge_attention": True, "width": 96}
 ADAPTER_RANK = 32
 SMALLEST_HOST = 160
 OFF = {"detr": ("masks", "keypoints", "uoi"), "paper": ("keypoints",), "generator": ("field",)}
@@ -76,12 +76,16 @@ def _on_detr(
     adapts = on_gpu and bool(start) and not tuned and not needs_decoder
     rank = chosen.get("adapter_rank", base.adapter_rank or ADAPTER_RANK * adapts)
     head = "single-level" if choices.get("objective") == "paper" else base.head
+    new_head = chosen.get("head", head) != base.head
+    edges = chosen.get("head") == "pyramid" if new_head else base.edge_attention
+    same_head = not new_head and chosen.get("edge_attention", edges) == edges
     short = {"learning_rate": 1.5e-3, "dropout": 0}  # so few steps do not overfit
     schedule = {"epochs": epochs} | ({"batch_size": 16} if on_gpu else short)
     return {
         "architecture": {
             **base.model_dump(include={"trunk", "width", "field", "uoi"}),
             "head": head,
+            "edge_attention": edges,
             "tuned_trunk": tuned,
             "adapter_rank": rank,
             "masks": (base.masks or "region") if "masks" in tasks else None,
@@ -89,7 +93,7 @@ def _on_detr(
             "temporal": any(sample.clip for sample in data.samples) and not uoi,
         },
         "train_trunk": not start or tuned or adapts or rank != base.adapter_rank,
-        "freeze_norms": bool(start) and chosen.get("head", head) == base.head,
+        "freeze_norms": bool(start) and same_head,
         **dict.fromkeys(("boxes", "masks", "keypoints"), schedule),
         "uoi": schedule | {"epochs": math.ceil(epochs / 2) * uoi},
         "temporal": schedule | {"epochs": 1, "learning_rate": 4e-4},
@@ -143,7 +147,8 @@ def _check(recipe: Recipe, data: Dataset, start: AnyArchitecture | None) -> None
         raise DataError("bad recipe: it cannot hold the initial model's tuned trunk")
     for stage in STAGES:
         if (stage == "boxes" or getattr(config, stage)) and not getattr(recipe, stage).epochs:
-            keys = ("head", "width", "field", "adapter_rank") if stage == "boxes" else (stage,)
+            of_boxes = "head", "edge_attention", "width", "field", "adapter_rank"
+            keys = of_boxes if stage == "boxes" else (stage,)
             same = start and all(getattr(start, key) == getattr(config, key) for key in keys)
             if not same or stage == "temporal":
                 raise DataError(f"bad recipe: {stage}.epochs is 0, but it has no weights to keep")

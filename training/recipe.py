@@ -60,7 +60,7 @@ class Recipe(Record):
     copy_paste: float = Field(default=0.3, ge=0, le=1)
     """The share that have objects with masks pasted on top."""
     mask_labeller: str | None = None
-    """A SAM on Hugging Face, or its folder, that gives a mask to each object that has none."""
+    """A SAM 2 on Hugging Face, or its folder, that gives a mask to each object that has none."""
     train_trunk: bool = False
     """The trunk's reductions and adapters learn, and with `tuned_trunk` its own weights."""
     keep_background: bool = False

@@ -38,7 +38,7 @@ class TwinTask(DetectionTask):
     def unfreeze(self, *, trunk: bool) -> "TwinTask":
         network, config = self.network, self.network.config
         classes, boxes = len(network.card.categories), network.dense.box_branch
-        network.dense = PyramidHead(network.trunk.channels, config.width, classes, config.field)
+        network.dense = PyramidHead(network.trunk.channels, config, classes)
         del network.dense.box_branch
         self.twin = deepcopy(network.dense)
         self.twin.voting = Voting(CENTRE, config.width, classes)

@@ -24,7 +24,7 @@ VOTERS = "voters.safetensors"
 CALIBRATION = "calibration.safetensors"
 ENGINES = "engines"
 BESIDE_CHECKPOINT = "bundle"
-EXPORT_REVISION = 4
+EXPORT_REVISION = 5
 """Raise this when export writes better graphs, so that cached bundles are built again. Then run
 `make graphs`."""
 

@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from queue import LifoQueue
 
 from loky import cpu_count
 
 from houghnet.inference.runtime.bundle import Arrays, Bundle
-from houghnet.inference.runtime.devices import Runtime
+from houghnet.inference.runtime.devices import Runtime, Session
+from houghnet.inference.runtime.windows import windowed
 
 # Importing OpenVINO's model converter, which we do not use, sends usage statistics.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
@@ -58,7 +58,12 @@ class CpuSession:
 def open_cpu(bundle: Bundle) -> Runtime:
     threads = cpu_count()  # which follows affinity and cgroup quotas
     streams = max(1, threads // THREADS_A_STREAM)
+
+    def open_graph(name: str) -> Session:
+        if getattr(bundle.card.architecture, name, None) == "region":
+            return windowed(CpuSession(bundle.graphs[name], threads, threads))  # too small to share
+        return CpuSession(bundle.graphs[name], threads, streams)
+
     with ThreadPoolExecutor() as pool:
-        opening = partial(CpuSession, threads=threads, streams=streams)
-        sessions = dict(zip(bundle.graphs, pool.map(opening, bundle.graphs.values()), strict=True))
+        sessions = dict(zip(bundle.graphs, pool.map(open_graph, bundle.graphs), strict=True))
     return Runtime("cpu", sessions, workers=streams, max_batch=MAX_BATCH)

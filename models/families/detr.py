@@ -32,8 +32,10 @@ class DetrNet(Network):
         self.trunk = DetrTrunk(queries=config.fusion, adapter_rank=config.adapter_rank)
         channels, classes = self.trunk.channels, len(card.categories)
         pyramid = config.head == "pyramid"
-        self.dense: DenseHead = (PyramidHead if pyramid else SingleLevelHead)(
-            channels, config.width, classes, config.field
+        self.dense: DenseHead = (
+            PyramidHead(channels, config, classes)
+            if pyramid
+            else SingleLevelHead(channels, config.width, classes, config.field)
         )
         self.fusion: Fusion | None = None
         self.uoi: SecondStage | None = None

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from houghnet.models.heads.dense import DenseHead, DenseMaps, gather_votes
+from houghnet.models.heads.edges import EdgeAttention
 from houghnet.models.ops.boxes import cell_of, centres, iou, take
 from houghnet.models.ops.decoding import (
     Detections,
@@ -20,8 +21,8 @@ from houghnet.models.ops.decoding import (
     cluster_nms,
     padded_topk,
 )
-from houghnet.models.ops.layers import NormedResidual, conv_norm
-from houghnet.models.vote_field import VoteField
+from houghnet.models.ops.layers import NormedResidual, conv_norm, per_cell
+from houghnet.models.spec.architectures import DetrArchitecture
 
 WIDTHS = (96, 192, 256)
 TOWER_WIDTHS = (64, 96, 96)
@@ -54,8 +55,8 @@ class PathAggregation(nn.Module):
         self.down16 = conv_norm(middle, middle, stride=2)
         self.bottom32 = _stage(middle + coarse, coarse, 1, 2)
 
-    def forward(self, stride8: Tensor, stride16: Tensor, stride32: Tensor) -> list[Tensor]:
-        p32 = self.top32(stride32)
+    def forward(self, stride8: Tensor, stride16: Tensor, p32: Tensor) -> list[Tensor]:
+        """`p32` has been through `top32`."""
         p16 = self.top16(torch.cat([stride16, _up(p32)], dim=1))
         p8 = self.top8(torch.cat([stride8, _up(p16)], dim=1))
         p16 = self.bottom16(torch.cat([self.down8(p8), p16], dim=1))
@@ -63,7 +64,7 @@ class PathAggregation(nn.Module):
 
 
 class BoxBranch(nn.Module):
-    def __init__(self, channels: tuple[int, int, int]) -> None:
+    def __init__(self, channels: tuple[int, int, int], *, edge_attention: bool) -> None:
         super().__init__()
         self.neck = PathAggregation(channels)
         self.towers = nn.ModuleList(
@@ -74,11 +75,17 @@ class BoxBranch(nn.Module):
         for layer in self.sides:  # boxes start out a few cells wide
             nn.init.normal_(layer.get_parameter("weight"), std=0.005)
             layer.get_parameter("bias").data = -0.4 * torch.arange(BINS).repeat(4)
+        self.edges = EdgeAttention(channels[2], WIDTHS[2], BINS) if edge_attention else None
 
-    def forward(self, *levels: Tensor) -> tuple[list[Tensor], Tensor]:
+    def forward(
+        self, stride8: Tensor, stride16: Tensor, stride32: Tensor
+    ) -> tuple[list[Tensor], Tensor]:
         """Each level's features, and the sides' logits [B, cells, 4, BINS]."""
-        features = [tower(x) for tower, x in zip(self.towers, self.neck(*levels), strict=True)]
-        return features, _per_cell(self.sides, features).unflatten(2, (4, BINS))
+        p32 = self.neck.top32(stride32)
+        p32, edges = self.edges(stride32, p32) if self.edges else (p32, 0)
+        features = _each(self.towers, self.neck(stride8, stride16, p32))
+        *finer, coarsest = _each(self.sides, features)
+        return features, _per_cell([*finer, coarsest + edges]).unflatten(2, (4, BINS))
 
 
 class PartVoters(nn.Module):
@@ -101,19 +108,18 @@ class PartVoters(nn.Module):
     def forward(self, stride8: Tensor, stride16: Tensor, stride32: Tensor) -> list[Tensor]:
         p32 = self.lateral32(stride32)
         p16 = self.lateral16(stride16) + _up(p32)
-        levels = self.lateral8(stride8) + _up(p16), p16, p32
-        return [layer(x) for layer, x in zip(self.hidden, levels, strict=True)]
+        return _each(self.hidden, (self.lateral8(stride8) + _up(p16), p16, p32))
 
 
 class PyramidHead(DenseHead):
     strides = (8, 16, 32)
 
     def __init__(
-        self, channels: tuple[int, int, int], width: int, classes: int, field: VoteField
+        self, channels: tuple[int, int, int], config: DetrArchitecture, classes: int
     ) -> None:
-        super().__init__(width, classes, field)
-        self.parts = PartVoters(channels, width)
-        self.box_branch = BoxBranch(channels)
+        super().__init__(config.width, classes, config.field)
+        self.parts = PartVoters(channels, config.width)
+        self.box_branch = BoxBranch(channels, edge_attention=config.edge_attention)
         self.objectness = nn.ModuleList(nn.Conv2d(inputs, 1, 1) for inputs in TOWER_WIDTHS)
 
     def forward(
@@ -130,7 +136,7 @@ class PyramidHead(DenseHead):
         points, strides = self.grid(hidden)
         reach = (sides.softmax(dim=-1) * torch.arange(BINS, device=sides.device)).sum(-1) * strides
         boxes = torch.cat([points - reach[..., :2], points + reach[..., 2:]], dim=-1)
-        objectness = _per_cell(self.objectness, features)[..., 0]
+        objectness = _per_cell(_each(self.objectness, features))[..., 0]
         return DenseMaps(
             hidden, gather_votes(self.voting, hidden, voters), objectness, boxes, sides
         )
@@ -174,7 +180,10 @@ class PyramidHead(DenseHead):
         )
 
 
-def _per_cell(layers: nn.ModuleList, levels: Sequence[Tensor]) -> Tensor:
-    """[B, cells, outputs], from one layer for each level."""
-    outputs = (layer(x) for layer, x in zip(layers, levels, strict=True))
-    return torch.cat([x.movedim(1, -1).flatten(1, 2) for x in outputs], dim=1).float()
+def _each(layers: nn.ModuleList, levels: Sequence[Tensor]) -> list[Tensor]:
+    return [layer(x) for layer, x in zip(layers, levels, strict=True)]
+
+
+def _per_cell(levels: Sequence[Tensor]) -> Tensor:
+    """[B, cells, channels]."""
+    return torch.cat([per_cell(x).float() for x in levels], dim=1)

@@ -38,6 +38,11 @@ def zeroed(layer: nn.Conv2d) -> nn.Conv2d:
     return layer
 
 
+def per_cell(maps: Tensor) -> Tensor:
+    """[B, C, H, W] to [B, H * W, C]. In the other order, OpenVINO is slow for some widths."""
+    return maps.flatten(2).mT
+
+
 class Normalise(nn.Module):
     """Bytes [B, H, W, 3] to a network's input [B, 3, H, W]. `mean` and `std` are for 0 to 1."""
 
@@ -84,7 +89,8 @@ class CellNorm(nn.Module):
     """Normalises each cell over its channels."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2]).permute(0, 3, 1, 2)
+        centred = x - x.mean(dim=1, keepdim=True)
+        return centred * (centred.square().mean(dim=1, keepdim=True) + 1e-5).rsqrt()
 
 
 def residuals(width: int, *dilations: int) -> nn.Sequential:

@@ -15,18 +15,24 @@ def enlarge(boxes: Tensor, factor: float) -> Tensor:
     return around(centres(boxes), sizes(boxes).clamp(min=1) * factor + 4)
 
 
-def roi_align(maps: Tensor, frames: Tensor, stride: int, shape: tuple[int, int]) -> Tensor:
+def roi_align(
+    maps: Tensor, frames: Tensor, stride: int, shape: tuple[int, int], samples: int = 1
+) -> Tensor:
     """RoIAlign of maps [..., C, H, W] at frames [..., N, 4], to [..., N, C, *shape].
 
     It is two matrix products, so it is anti-aliased, fast on a CPU and exports anywhere. Both
-    keep the channels last, as the convolutions after them want.
+    keep the channels last, as the convolutions after them want. A bin is the mean of `samples`
+    points along each axis.
     """
     height, width = maps.shape[-2:]
     x1, y1, x2, y2 = (frames / stride).unbind(-1)
-    down = bilinear_weights(y1, y2, shape[0], height).flatten(-3, -2)
-    rows = down @ maps.movedim(-3, -1).flatten(-2)
+    down, across = (
+        bilinear_weights(start, stop, bins * samples, cells).unflatten(-2, (-1, samples)).mean(-2)
+        for start, stop, bins, cells in ((y1, y2, shape[0], height), (x1, x2, shape[1], width))
+    )
+    rows = down.flatten(-3, -2) @ maps.movedim(-3, -1).flatten(-2)
     rows = rows.unflatten(-1, (width, -1)).unflatten(-3, (-1, shape[0]))  # [..., N, bins, W, C]
-    return (bilinear_weights(x1, x2, shape[1], width).unsqueeze(-3) @ rows).movedim(-1, -3)
+    return (across.unsqueeze(-3) @ rows).movedim(-1, -3)
 
 
 def roi_align_each(
@@ -65,14 +71,16 @@ class RegionNet(nn.Module):
     def forward(
         self, stride8: Tensor, stride16: Tensor, stride32: Tensor, frames: Tensor
     ) -> Tensor:
-        """`frames` is [B, N, 4]. Cropping is linear, so the widest level is narrowed before it."""
-        levels = stride8, stride16, F.conv2d(stride32, self.coarse.weight)
-        fine, middle, coarse = (
-            roi_align(maps, frames, stride, shape).flatten(0, 1)
-            for maps, stride, shape in zip(levels, (8, 16, 32), self.shapes, strict=True)
-        )
+        """`frames` is [B, N, 4]. Cropping is linear, so a 1x1 layer that narrows comes first."""
+
+        def crop(maps: Tensor, stride: int, level: int, samples: int = 1) -> Tensor:
+            return roi_align(maps, frames, stride, self.shapes[level], samples).flatten(0, 1)
+
         extent = self.extent((sizes(frames.flatten(0, 1)) / 128).log()) + self.coarse.bias
-        x = coarse + (self.place + extent[..., None, None]).to(coarse.dtype)
-        middle = torch.cat([middle, F.avg_pool2d(fine, 2)], dim=1)
-        x = self.coarse_up(x) + self.middle(middle)
-        return self.merge(self.middle_up(x) + self.fine(fine))
+        x = crop(F.conv2d(stride32, self.coarse.weight), 32, 2)
+        x = self.coarse_up(x + (self.place + extent[..., None, None]).to(x.dtype))
+        of16, of8 = self.middle.weight.split([stride16.shape[1], stride8.shape[1]], dim=1)
+        x = x + F.conv2d(crop(stride8, 8, 1, samples=2), of8, self.middle.bias)
+        x = self.middle_up(x + crop(F.conv2d(stride16, of16), 16, 1))
+        fine = crop(F.conv2d(stride8, self.fine.weight), 8, 0)
+        return self.merge(x + fine + self.fine.get_parameter("bias")[:, None, None].to(x.dtype))

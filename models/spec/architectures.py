@@ -63,6 +63,8 @@ class DetrArchitecture(_Family):
     adapter_rank: NonNegativeInt = 0
     """The trunk was tuned by low-rank adapters, which are stored in place of its weights."""
     head: Literal["single-level", "pyramid"] = "single-level"
+    edge_attention: bool = False
+    """The pyramid's coarsest level finds a box's sides by attention too."""
     width: PositiveInt = 128
     """Channels of the hidden features that vote."""
     field: VoteField = COARSE

@@ -5,15 +5,16 @@ from hypothesis import strategies as st
 from torchvision.ops import batched_nms
 
 from houghnet.models.backbones.adapters import add_adapters, merge_adapters
+from houghnet.models.heads.edges import EdgeAttention
 from houghnet.models.heads.pyramid import PyramidHead
 from houghnet.models.ops.decoding import SUPPRESSED, Detections, class_overlaps, cluster_nms
 from houghnet.models.ops.layers import fold_batch_norms
-from houghnet.models.vote_field import COARSE
+from houghnet.models.spec.architectures import DetrArchitecture
 
 
 def pyramid(classes):
     torch.manual_seed(0)
-    head = PyramidHead((4, 4, 4), 8, classes, COARSE).eval()
+    head = PyramidHead((4, 4, 4), DetrArchitecture(width=8, edge_attention=True), classes).eval()
     torch.nn.init.normal_(head.voting.evidence.weight, std=20)
     return head.requires_grad_(False)
 
@@ -59,6 +60,24 @@ def test_the_cells_near_a_box_hold_its_centre_at_each_level_and_the_best_ones():
     assert len(centred) == 3
     assert {*centred.tolist(), *best.tolist()} <= set(cells.tolist())
     assert len(cells) < len(points) / 4
+
+
+@given(st.data())
+def test_attention_to_an_objects_edges_gives_each_cell_its_distances_from_them(data):
+    height, width = data.draw(st.tuples(st.integers(3, 9), st.integers(3, 9)))
+    (left, right), (top, bottom) = (
+        sorted(data.draw(st.tuples(*[st.integers(1, length - 2)] * 2)))
+        for length in (width, height)
+    )
+    edges = EdgeAttention(1, 1, 16).eval()
+    queries, keys = projected = torch.zeros(2, 4, 48, height, width)
+    queries[:] = keys[0, ..., left] = keys[1, ..., right] = 2
+    keys[2, :, top] = keys[3, :, bottom] = 2
+    edges.project.register_forward_hook(lambda *_: projected.reshape(1, -1, height, width))
+    _, logits = edges(*torch.zeros(2, 1, 1, height, width))
+    x, y = data.draw(st.tuples(st.integers(left, right), st.integers(top, bottom)))
+    distances = logits[0, :, y, x].reshape(4, 16).argmax(dim=1)
+    assert distances.tolist() == [x - left, y - top, right - x, bottom - y]
 
 
 @given(st.integers(0, 1000))

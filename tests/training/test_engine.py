@@ -11,8 +11,8 @@ from houghnet.models.backbones.trunk import DetrTrunk
 from houghnet.models.errors import DataError
 from houghnet.models.families.registry import build
 from houghnet.models.heads.pyramid import PyramidHead
+from houghnet.models.spec.architectures import DetrArchitecture
 from houghnet.models.spec.card import Card
-from houghnet.models.vote_field import COARSE
 from houghnet.training.augment import mosaics
 from houghnet.training.augment.bank import ImageBank
 from houghnet.training.background import Background
@@ -129,7 +129,7 @@ def test_a_step_neither_mixes_devices_nor_reads_a_value_back(kind, choices, tmp_
 
 
 def test_background_cells_count_against_a_class_unless_it_starts_from_theirs(tmp_path):
-    head = PyramidHead(DetrTrunk.channels, 8, 2, COARSE).eval()
+    head = PyramidHead(DetrTrunk.channels, DetrArchitecture(width=8), 2).eval()
     maps = head(
         *(torch.zeros(1, c, n, n) for c, n in zip(DetrTrunk.channels, (4, 2, 1), strict=True))
     )

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from PIL import Image
 from houghnet.models.ops.boxes import centres
 from houghnet.models.spec.card import Card, Category
 from houghnet.training.augment.bank import ImageBank
+from houghnet.training.augment.model_masks import label_masks
 from houghnet.training.augment.mosaics import Draws, compose, draw_layout, mask_targets
 from houghnet.training.data.audit import skeleton_of
 from houghnet.training.data.dataset import Instance, Sample
@@ -81,6 +84,15 @@ def test_two_processes_draw_the_halves_of_one_batch(bank):
     whole, halves = draw(bank, 3, 1), [draw(bank, 3, 1, slice(rank, None, 2)) for rank in (0, 1)]
     torch.testing.assert_close(torch.cat([half.images for half in halves]), whole.images)
     assert not torch.equal(*centres(whole.objects.boxes))
+
+
+@pytest.mark.thorough
+def test_sam_gives_an_object_with_only_a_box_its_mask(samples):
+    bare = [replace(s, instances=[replace(s.instances[0], segmentation=None)]) for s in samples]
+    masks = dict(label_masks(bare, "facebook/sam2.1-hiera-tiny", CPU))
+    labelled, true = ImageBank(bare, CARD, masks, CPU), ImageBank(samples, CARD, {}, CPU)
+    assert torch.equal(labelled.mask_rows, true.mask_rows)
+    assert ((labelled.masks > 127) == (true.masks > 127))[1:].float().mean() > 0.95
 
 
 def test_a_set_that_is_too_large_for_one_bank_is_shared_out_whole(samples, monkeypatch):

@@ -7,11 +7,11 @@ from PIL import Image
 
 from houghnet.models.heads.pyramid import PyramidHead
 from houghnet.models.ops.boxes import cell_centres
-from houghnet.models.vote_field import COARSE
+from houghnet.models.spec.architectures import DetrArchitecture
 from houghnet.training.augment.views import View
 from houghnet.training.data.audit import skeleton_of
 from houghnet.training.data.dataset import Instance, Sample
-from houghnet.training.losses.aligned import aligned_losses, assign
+from houghnet.training.losses.aligned import aligned_losses, assign, assign_inside
 from houghnet.training.losses.dense import dense_losses, penalty_reduced_focal
 from houghnet.training.losses.targets import (
     Objects,
@@ -53,9 +53,21 @@ def test_a_batchs_targets_ask_the_best_cell_for_its_iou_and_skip_crowds():
     assert scores[:, 1].count_nonzero() == 1
 
 
+def test_each_cell_inside_a_large_object_learns_its_whole_box_and_the_central_ones_most():
+    large, small, crowd = [0.0, 0, 112, 112], [128, 0, 160, 32], [0, 112, 192, 200]
+    objects = Objects(
+        torch.tensor([[small, large, crowd]]), torch.zeros(1, 3), torch.tensor([[0, 0, 1]]).bool()
+    )
+    predicted = torch.cat([POINTS - 8, POINTS + 8], dim=1)[None]
+    (boxes,), (weights,) = assign_inside(predicted, POINTS, objects)
+    assert torch.equal(weights > 0, (POINTS < 112).all(dim=1))
+    assert boxes[weights > 0].unique(dim=0).tolist() == [large]
+    assert POINTS[weights.argmax()].tolist() == [56, 56]
+
+
 @pytest.mark.parametrize("objective", ["pyramid", "aligned", "paper"])
 def test_no_objects_give_a_finite_loss_and_a_crowd_gives_less(objective):
-    head = PyramidHead((4, 4, 4), 16, 1, COARSE).eval()
+    head = PyramidHead((4, 4, 4), DetrArchitecture(width=16, edge_attention=True), 1).eval()
     maps = head(*(torch.randn(1, 4, side, side) for side in (8, 4, 2)))
     maps = maps._replace(objectness=0 * maps.objectness)
 

@@ -1,13 +1,14 @@
-"""Model-labelled masks for the objects that have only a box, from SAM (Kirillov et al., 2023)."""
+"""Model-labelled masks for the objects that have only a box, from SAM 2 (Ravi et al., 2024)."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from houghnet.inference.preprocess.geometry import PADDING, resize
+from houghnet.inference.preprocess.geometry import resize
 from houghnet.inference.threads import threaded_map
 from houghnet.models.ops.layers import Normalise
 from houghnet.models.ops.roi_align import roi_align
@@ -15,9 +16,8 @@ from houghnet.training.augment.bank import MASK_SIDE
 from houghnet.training.augment.views import read_sample
 from houghnet.training.data.dataset import Sample
 
-SIDE, BATCH_SIZE = 1024, 8
-SMALL = 340
-"""Four images that are no longer than this share a canvas."""
+SIDES = {"cpu": 512, "cuda": 1024}
+"""SAM 2 learnt at 1024. Half of that is four times as quick, and a little worse."""
 
 
 @torch.inference_mode()
@@ -25,41 +25,24 @@ def label_masks(
     samples: Sequence[Sample], model: str, device: torch.device
 ) -> Iterator[tuple[str, NDArray[np.uint8]]]:
     """The items of `ModelMasks`, prompted by each object's box."""
-    from transformers import SamModel  # which takes seconds to import
+    from transformers import Sam2Config, Sam2Model  # which takes seconds to import
 
-    sam = SamModel.from_pretrained(model).to(device).eval()
+    side, config = SIDES[device.type], Sam2Config.from_pretrained(model)
+    config.prompt_encoder_config.image_size = side
+    config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
+    sam = Sam2Model.from_pretrained(model, config=config).to(device).eval()
     normalise = Normalise((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)).to(device)
-    small = [s for s in samples if max(s.width, s.height) <= SMALL]
-    groups = [small[start : start + 4] for start in range(0, len(small), 4)]
-    groups += [[s] for s in samples if max(s.width, s.height) > SMALL]
-    batches = [groups[start : start + BATCH_SIZE] for start in range(0, len(groups), BATCH_SIZE)]
-    for batch, (canvases, prompts) in zip(batches, threaded_map(_draw, batches, 4), strict=True):
+    inputs = threaded_map(partial(_stretched, side=side), samples, 4)
+    for sample, (image, boxes) in zip(samples, inputs, strict=True):
+        image, boxes = normalise(image.to(device)[None]), boxes.to(device)
         with torch.autocast(device.type, torch.bfloat16):
-            embeddings = sam.get_image_embeddings(normalise(canvases.to(device))).float()
-        for group, embedding, boxes in zip(batch, embeddings, prompts, strict=True):
-            boxes = boxes.to(device)
-            logits = sam(
-                image_embeddings=embedding[None], input_boxes=boxes[None], multimask_output=False
-            ).pred_masks[0]
-            masks = roi_align(logits, boxes[:, None], 4, (MASK_SIDE, MASK_SIDE))[:, 0, 0] > 0
-            bits = np.packbits(masks.cpu(), axis=-1)
-            ends = np.cumsum([len(sample.instances) for sample in group])
-            yield from zip((str(s.id) for s in group), np.split(bits, ends), strict=False)
+            logits = sam(image, input_boxes=boxes[None], multimask_output=False).pred_masks[0]
+        masks = roi_align(logits.float(), boxes[:, None], 4, (MASK_SIDE, MASK_SIDE))[:, 0, 0] > 0
+        yield str(sample.id), np.packbits(masks.cpu(), axis=-1)
 
 
-def _draw(groups: Sequence[Sequence[Sample]]) -> tuple[Tensor, list[Tensor]]:
-    """A canvas for each group, and its boxes [N, 4]."""
-    canvases, prompts = np.full((len(groups), SIDE, SIDE, 3), PADDING, np.uint8), []
-    for canvas, group in zip(canvases, groups, strict=True):
-        boxes, side = [], SIDE if len(group) == 1 else SIDE // 2
-        for place, sample in enumerate(group):
-            scale, x, y = (
-                side / max(sample.width, sample.height),
-                place % 2 * side,
-                place // 2 * side,
-            )
-            width, height = (max(1, round(n * scale)) for n in (sample.width, sample.height))
-            canvas[y : y + height, x : x + width] = resize(read_sample(sample, side), width, height)
-            boxes += [np.multiply(i.box, scale) + np.tile((x, y), 2) for i in sample.instances]
-        prompts.append(torch.tensor(np.array(boxes), dtype=torch.float32))
-    return torch.from_numpy(canvases), prompts
+def _stretched(sample: Sample, side: int) -> tuple[Tensor, Tensor]:
+    """The image as a square, as SAM 2 takes it, and its boxes [N, 4]."""
+    scale = side / torch.tensor([sample.width, sample.height]).tile(2)
+    boxes = torch.tensor([instance.box for instance in sample.instances]) * scale
+    return torch.tensor(resize(read_sample(sample, side), side, side)), boxes

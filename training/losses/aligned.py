@@ -7,11 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, distributed
 
 from houghnet.models.heads.dense import DenseHead, DenseMaps
-from houghnet.models.ops.boxes import centres, giou_loss, iou, sizes, take
+from houghnet.models.ops.boxes import area, centres, giou_loss, iou, sizes, take
 from houghnet.training.losses.dense import Losses
 from houghnet.training.losses.targets import Objects, counted
 
 CELLS_AN_OBJECT = 10
+LARGE, EXTENT_WEIGHT = 96, 0.5
 
 
 class Aligned(NamedTuple):
@@ -60,16 +61,49 @@ def assign(logits: Tensor, predicted: Tensor, points: Tensor, objects: Objects) 
     return Aligned(scores, take(boxes, owner), weights)
 
 
+@torch.no_grad()
+def assign_inside(predicted: Tensor, points: Tensor, objects: Objects) -> tuple[Tensor, Tensor]:
+    """A box [B, cells, 4] and a weight for every cell inside a large object.
+
+    Ten cells an object teach boxes slowly, and leave the others to outline parts of it. The weight
+    is the cell's centre-ness (Tian et al., 2019), over the root of its object's total.
+    """
+    before, after = _reach(points, objects.boxes[:, :, None]).relu().chunk(2, dim=-1)
+    central = (before.minimum(after) / (before.maximum(after) + 1)).prod(dim=-1).sqrt()
+    central *= ((area(objects.boxes) > LARGE**2) & ~objects.crowd)[..., None]
+    owner = (central * iou(objects.boxes[:, :, None], predicted[:, None])).argmax(dim=1)
+    weights = central / (central.sum(dim=2, keepdim=True) + 1).sqrt()
+    return take(objects.boxes, owner), weights.gather(1, owner[:, None])[:, 0]
+
+
 def aligned_losses(head: DenseHead, maps: DenseMaps, objects: Objects) -> Losses:
     logits, (points, strides) = head.logits(maps), head.grid(maps.hidden)
     scores, boxes, weights = assign(logits, maps.boxes, points, objects)
     total, weighed = per_process(weights), counted(scores, objects, points).float()
     presence = F.binary_cross_entropy_with_logits(logits, scores, weighed, reduction="sum")
     losses = {"presence": presence, "box": 5 * (giou_loss(maps.boxes, boxes) * weights).sum()}
-    if maps.sides is not None:  # the distribution focal loss (Li et al., 2020)
-        bins = torch.arange(maps.sides.shape[-1], device=points.device)
-        reach = torch.cat([points - boxes[..., :2], boxes[..., 2:] - points], dim=-1) / strides
-        wanted = (1 - (reach.clamp(0, len(bins) - 1)[..., None] - bins).abs()).relu()
-        entropy = -(wanted * maps.sides.log_softmax(dim=-1)).sum(dim=-1).mean(dim=-1)
-        losses["sides"] = (entropy * weights).sum()
-    return {name: loss / total for name, loss in losses.items()}
+    if maps.sides is None:
+        return {name: loss / total for name, loss in losses.items()}
+    losses["sides"] = (_side_errors(maps.sides, boxes, points, strides) * weights).sum()
+
+    coarsest = slice(-maps.hidden[-1].shape[2:].numel(), None)
+    predicted, points, strides = maps.boxes[:, coarsest], points[coarsest], strides[coarsest]
+    boxes, shares = assign_inside(predicted, points, objects)
+    shares = shares * (weights[:, coarsest] == 0)
+    errors = _side_errors(maps.sides[:, coarsest], boxes, points, strides)
+    errors = EXTENT_WEIGHT * (errors + 3 * giou_loss(predicted, boxes))
+    extents = (errors * shares).sum() / per_process(shares)
+    return {name: loss / total for name, loss in losses.items()} | {"extents": extents}
+
+
+def _reach(points: Tensor, boxes: Tensor) -> Tensor:
+    """[..., 4]: how far inside each side of its box a point is."""
+    return torch.cat([points - boxes[..., :2], boxes[..., 2:] - points], dim=-1)
+
+
+def _side_errors(sides: Tensor, boxes: Tensor, points: Tensor, strides: Tensor) -> Tensor:
+    """[B, cells]: the distribution focal loss (Li et al., 2020)."""
+    bins = torch.arange(sides.shape[-1], device=points.device)
+    reach = (_reach(points, boxes) / strides).clamp(0, len(bins) - 1)
+    wanted = (1 - (reach[..., None] - bins).abs()).relu()
+    return -(wanted * sides.log_softmax(dim=-1)).sum(dim=-1).mean(dim=-1)
