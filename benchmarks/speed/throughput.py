@@ -34,7 +34,7 @@ def peer(workers: int) -> Iterator[tuple[str, int]]:
     process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
         wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), 300)
-        yield f"http://127.0.0.1:{port}", process.pid
+        yield f"http://127.0.0.1:{port}/detect", process.pid
     finally:
         for member in (*process.children(recursive=True), process):
             member.kill()
@@ -47,28 +47,29 @@ def throughput(
     rounds: int = 3,
     labels: Path | None = None,
     avx2: bool = False,
+    size: int = 800,
 ) -> None:
     """Images a second at a long side of 800. The servers take turns, on new photos each round.
 
     With `labels`, a COCO file, both are then scored on its images. `avx2` holds both to those
-    instructions, as on a CPU without AVX-512 or VNNI.
+    instructions, as on a CPU without AVX-512 or VNNI. `size` is ours alone, to match accuracies.
     """
     os.environ.update(AVX2 if avx2 else {})
     photos = [file.read_bytes() for file in find_files(images)[: count * (rounds + 1)]]
     with Server("--device", "cpu") as ours, peer(1) as single, peer(2) as double:
         servers = {
-            "houghnet": (ours.url, ours.process.pid),
+            "houghnet": (f"{ours.url}/detect?size={size}", ours.process.pid),
             "peer, 1 worker": single,
             "peer, 2 workers": double,
         }
         for url, _ in servers.values():
-            post_all([(f"{url}/detect", photo) for photo in photos[-8:]], 4)
+            post_all([(url, photo) for photo in photos[-8:]], 4)
         for concurrency in clients:
             rates: dict[str, list[float]] = {name: [] for name in servers}
             waits: dict[str, list[float]] = {name: [] for name in servers}
             for start in range(0, rounds * count, count):
                 for name, (url, _) in servers.items():
-                    requests = [(f"{url}/detect", photo) for photo in photos[start : start + count]]
+                    requests = [(url, photo) for photo in photos[start : start + count]]
                     replies, seconds = post_all(requests, concurrency)
                     assert {reply.status for reply in replies} == {200}, replies[0]
                     rates[name].append(len(replies) / seconds)
@@ -84,7 +85,7 @@ def throughput(
                     f"  ours is {np.median(ratios):.2f}x ({ratios.min():.2f} to {ratios.max():.2f})"
                 )
         if labels:
-            _compare_accuracy(labels, ours.url, double[0])
+            _compare_accuracy(labels, servers["houghnet"][0], double[0])
 
 
 def _compare_accuracy(labels: Path, our_url: str, peer_url: str) -> None:
@@ -96,7 +97,7 @@ def _compare_accuracy(labels: Path, our_url: str, peer_url: str) -> None:
         return [Detection(id="", label="", class_id=c, score=s, box=box) for c, s, box in rows]
 
     data, found = load(labels), []
-    for url, parse in ((f"{our_url}/detect?threshold=0", ours), (f"{peer_url}/detect", theirs)):
+    for url, parse in ((f"{our_url}&threshold=0", ours), (peer_url, theirs)):
         replies, _ = post_all([(url, sample.path.read_bytes()) for sample in data.samples], 4)
         pairs = zip(data.samples, replies, strict=True)
         found.append({sample.id: parse(json.loads(reply.body)) for sample, reply in pairs})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,7 +28,8 @@ def label_masks(
     """The items of `ModelMasks`, prompted by each object's box."""
     from transformers import Sam2Config, Sam2Model  # which takes seconds to import
 
-    side, config = SIDES[device.type], Sam2Config.from_pretrained(model)
+    side = SIDES[device.type]
+    config: Any = Sam2Config.from_pretrained(model)
     config.prompt_encoder_config.image_size = side
     config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
     sam = Sam2Model.from_pretrained(model, config=config).to(device).eval()
