@@ -19,6 +19,9 @@ import openvino  # noqa: E402
 # One image keeps a few threads busy, so they share it: the same throughput, at less latency.
 THREADS_A_STREAM = 4
 MAX_BATCH = 2  # a larger one costs memory and gains nothing
+CACHED_KERNELS = {"detect": 500}
+"""Enough for the commonest shapes, as a new one adds a tenth to a run. Each holds about 0.5 MB."""
+REGION_STREAMS = 4
 
 
 class CpuSession:
@@ -36,7 +39,7 @@ class CpuSession:
             "INFERENCE_NUM_THREADS": threads,
             "NUM_STREAMS": streams,
             "ENABLE_CPU_PINNING": False,
-            "CPU_RUNTIME_CACHE_CAPACITY": 24,  # by default, kernels for each shape pile up
+            "CPU_RUNTIME_CACHE_CAPACITY": CACHED_KERNELS.get(graph.stem, 24),
         }
         self._model = core.compile_model(model, "CPU", settings)
         self._inputs = [port.any_name for port in self._model.inputs]
@@ -60,9 +63,11 @@ def open_cpu(bundle: Bundle) -> Runtime:
     streams = max(1, threads // THREADS_A_STREAM)
 
     def open_graph(name: str) -> Session:
-        if getattr(bundle.card.architecture, name, None) == "region":
-            return windowed(CpuSession(bundle.graphs[name], threads, threads))  # too small to share
-        return CpuSession(bundle.graphs[name], threads, streams)
+        if getattr(bundle.card.architecture, name, None) != "region":
+            return CpuSession(bundle.graphs[name], threads, streams)
+        # These are too small for threads to share, so a crowd's groups run side by side.
+        own = max(streams, min(threads, REGION_STREAMS))
+        return windowed(CpuSession(bundle.graphs[name], threads, own))
 
     with ThreadPoolExecutor() as pool:
         sessions = dict(zip(bundle.graphs, pool.map(open_graph, bundle.graphs), strict=True))
