@@ -177,7 +177,7 @@ class Detector:
                     forward_pass.outputs | self.runtime.sessions["temporal"](inputs),
                 )
         found = self._select(self._candidates(forward_pass, photo, options, trace), options)
-        run_tasks(self.runtime.sessions, self.card, found, options, trace)
+        run_tasks(self.runtime, self.card, found, options, trace)
         if options.tile:
             with trace.stage("infer"):
                 found += self._detect_in_tiles(photo, options, trace)
@@ -234,7 +234,7 @@ class Detector:
             forward_pass = self._run(*tile, untimed)
             candidates = self._candidates(forward_pass, photo, options, untimed)
             found = self._select([raw for raw in candidates if not is_cut(raw, photo)], options)
-            run_tasks(self.runtime.sessions, self.card, found, options, untimed)
+            run_tasks(self.runtime, self.card, found, options, untimed)
             # The other maps are megabytes, which many tiles should not pile up.
             outputs = forward_pass.outputs
             forward_pass.outputs = {k: outputs[k] for k in EXPLAINING if k in outputs}

@@ -1,21 +1,19 @@
 """Runs the graphs for masks, poses and 3D boxes, on the detections that were kept."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
 from houghnet.inference.forward_pass import ForwardPass, RawDetection
 from houghnet.inference.options import Options
-from houghnet.inference.runtime.devices import INSTANCES_A_RUN, Session
+from houghnet.inference.runtime.devices import INSTANCES_A_RUN, Runtime, Session
 from houghnet.inference.threads import threaded_map
 from houghnet.inference.trace import Trace
 from houghnet.models.spec.card import Card
 
-RUNS_AT_ONCE = 8
-
 
 def run_tasks(
-    sessions: Mapping[str, Session],
+    runtime: Runtime,
     card: Card,
     found: list[RawDetection],
     options: Options,
@@ -23,16 +21,16 @@ def run_tasks(
 ) -> None:
     """Fills in each detection's `task_outputs`."""
     runs = []
-    for task in set(options.tasks) - {"boxes"}:
-        wanted = found
+    for task in sorted(set(options.tasks) - {"boxes"}):
+        session, wanted = runtime.sessions[task], found
         if task == "keypoints" and card.skeleton:
             wanted = [f for f in found if card.categories[f.label].id == card.skeleton.category_id]
         for forward_pass in {raw.forward_pass for raw in wanted}:
             own = [raw for raw in wanted if raw.forward_pass is forward_pass]
-            runs += [(sessions[task], task, forward_pass, group) for group in _neighbours(own)]
+            runs += [(session, task, forward_pass, group) for group in _neighbours(own)]
     if runs:  # these graphs are too small to keep the cores busy one at a time
         with trace.stage("infer"):
-            list(threaded_map(lambda run: _run_task(*run), runs, RUNS_AT_ONCE))
+            list(threaded_map(lambda run: _run_task(*run), runs, max(2, runtime.capacity)))
 
 
 def _neighbours(found: list[RawDetection]) -> Iterator[list[RawDetection]]:

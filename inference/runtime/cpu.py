@@ -19,8 +19,8 @@ import openvino  # noqa: E402
 # One image keeps a few threads busy, so they share it: the same throughput, at less latency.
 THREADS_A_STREAM = 4
 MAX_BATCH = 2  # a larger one costs memory and gains nothing
-CACHED_KERNELS = {"detect": 500}
-"""Enough for the commonest shapes, as a new one adds a tenth to a run. Each holds about 0.5 MB."""
+MAIN_KERNELS, OTHER_KERNELS = 500, 160
+"""Cached for the commonest shapes, as a new one adds a tenth to a run. Each holds about 0.5 MB."""
 REGION_STREAMS = 4
 
 
@@ -39,7 +39,7 @@ class CpuSession:
             "INFERENCE_NUM_THREADS": threads,
             "NUM_STREAMS": streams,
             "ENABLE_CPU_PINNING": False,
-            "CPU_RUNTIME_CACHE_CAPACITY": CACHED_KERNELS.get(graph.stem, 24),
+            "CPU_RUNTIME_CACHE_CAPACITY": MAIN_KERNELS if graph.stem == "detect" else OTHER_KERNELS,
         }
         self._model = core.compile_model(model, "CPU", settings)
         self._inputs = [port.any_name for port in self._model.inputs]
