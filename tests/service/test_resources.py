@@ -16,6 +16,8 @@ from PIL import Image
 
 from houghnet.inference.replies import Detection
 from houghnet.inference.runtime import cpu
+from houghnet.models.spec.card import Card, find_card
+from houghnet.models.spec.names import DEFAULT_MODEL
 from houghnet.service import registry
 from houghnet.service.settings import Settings
 from houghnet.service.state import Service
@@ -29,7 +31,8 @@ needs_two_cores = pytest.mark.skipif(cpu.cpu_count() < 2, reason="needs two core
 
 
 def engine_threads():
-    bundle = SimpleNamespace(graphs={"detect": Path(get_example("sigmoid.onnx"))})
+    graphs = {"detect": Path(get_example("sigmoid.onnx"))}
+    bundle = SimpleNamespace(graphs=graphs, card=Card.read(find_card(DEFAULT_MODEL)))
     return cpu.open_cpu(bundle).sessions["detect"]._model.get_property("INFERENCE_NUM_THREADS")
 
 
