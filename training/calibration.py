@@ -49,7 +49,7 @@ def calibrate_backbone(backbone: Backbone, images: Iterable[Pixels]) -> Tensors:
 
 
 def calibrate_detr(network: DetrNet, images: Iterable[Pixels]) -> Tensors:
-    """The layers that hold the work and bear rounding. Queries, keys and last layers do not."""
+    """The layers that hold the work and bear rounding. Attention's queries and keys do not."""
     layers: list[nn.Module] = [
         layer
         for name, layer in network.trunk.named_modules()

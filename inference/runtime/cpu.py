@@ -20,7 +20,7 @@ import openvino  # noqa: E402
 THREADS_A_STREAM = 4
 MAX_BATCH = 2  # a larger one costs memory and gains nothing
 MAIN_KERNELS, OTHER_KERNELS = 500, 160
-"""Cached for the commonest shapes, as a new one adds a tenth to a run. Each holds about 0.5 MB."""
+"""Cached for the usual shapes, as a new one adds a tenth to a run. With no limit they pile up."""
 REGION_STREAMS = 4
 
 
