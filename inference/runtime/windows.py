@@ -1,7 +1,7 @@
 """Shows a region head only the part of the maps that is around its boxes.
 
 Cropping a box costs in proportion to the whole map, which on a CPU is half of a small box's time.
-The results are the same, as a region head sees nothing beyond its crops.
+But for rounding the results are the same, as a region head sees nothing beyond its crops.
 """
 
 import numpy as np

@@ -18,7 +18,7 @@ from houghnet.training.augment.views import read_sample
 from houghnet.training.data.dataset import Sample
 
 SIDES = {"cpu": 512, "cuda": 1024}
-"""SAM 2 learnt at 1024. Half of that is four times as quick, and a little worse."""
+"""SAM 2 learnt at 1024. A CPU gives it a quarter of those pixels, to save time."""
 
 
 @torch.inference_mode()
