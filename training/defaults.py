@@ -72,8 +72,8 @@ def _on_detr(
     base = start or DetrArchitecture.model_validate(NEW_HEAD)
     uoi = chosen.get("uoi", base.uoi) not in (None, False)
     tuned = chosen.get("tuned_trunk", base.tuned_trunk)
-    needs_decoder = chosen.get("fusion") or choices.get("distillation")
-    adapts = on_gpu and bool(start) and not tuned and not needs_decoder
+    keeps_boxes = isinstance(boxes := choices.get("boxes"), dict) and boxes.get("epochs") == 0
+    adapts = on_gpu and bool(start) and not (tuned or keeps_boxes or chosen.get("fusion"))
     rank = chosen.get("adapter_rank", base.adapter_rank or ADAPTER_RANK * adapts)
     head = "single-level" if choices.get("objective") == "paper" else base.head
     new_head = chosen.get("head", head) != base.head
@@ -136,8 +136,6 @@ def _check(recipe: Recipe, data: Dataset, start: AnyArchitecture | None) -> None
             raise DataError(
                 f"fusion and distillation need COCO's class ids, and {strange[0]!r} has none"
             )
-        if config.tuned_trunk or config.adapter_rank:
-            raise DataError("bad recipe: distillation needs the frozen trunk, as the decoder does")
     if recipe.objective == "paper" and config.head == "pyramid":
         raise DataError('bad recipe: the paper\'s objective needs head = "single-level"')
     tuned = isinstance(start, DetrArchitecture) and (

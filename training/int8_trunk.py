@@ -16,8 +16,7 @@ from houghnet.models.spec.names import DEFAULT_MODEL
 def has_shipped_trunk(network: DetrNet) -> bool:
     shipped = load_file(find_card(DEFAULT_MODEL).with_name("trunk.safetensors"))
     own = network.trunk.state_dict()
-    tuned = network.config.tuned_trunk or network.config.adapter_rank
-    return not tuned and all(own[key].equal(value) for key, value in shipped.items())
+    return network.config.frozen_trunk and all(own[k].equal(v) for k, v in shipped.items())
 
 
 class Int8Trunk:

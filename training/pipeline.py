@@ -92,7 +92,7 @@ def _train_on_detr(trainer: Trainer, network: DetrNet) -> None:
     else:
         _start_afresh(trainer, network)
     shards = Shards(trainer.train.samples, network.card, _model_masks(trainer), accelerator.device)
-    network.trunk.queries = bool(recipe.distillation)
+    network.trunk.queries = bool(recipe.distillation) and network.config.frozen_trunk
     if (schedule := recipe.stages().get("boxes")) is not None:
         task = DetectionTask(network, shards, recipe, schedule, accelerator)
         task.background = background
@@ -154,6 +154,7 @@ def _model_masks(trainer: Trainer) -> ModelMasks:
         ]
         labelled = label_masks(wanted, model, accelerator.device)
         masks = trainer.progress.track(labelled, len(wanted), description="Labelling masks")
-        save_tensors({key: torch.from_numpy(np.array(bits)) for key, bits in masks}, file)
+        with accelerator.autocast():
+            save_tensors({key: torch.from_numpy(np.array(bits)) for key, bits in masks}, file)
     accelerator.wait_for_everyone()
     return {key: bits for file in files for key, bits in load_arrays(file).items()}

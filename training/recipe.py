@@ -63,6 +63,8 @@ class Recipe(Record):
     """A SAM 2 on Hugging Face, or its folder, that gives a mask to each object that has none."""
     train_trunk: bool = False
     """The trunk's reductions and adapters learn, and with `tuned_trunk` its own weights."""
+    trunk_rate: PositiveFloat = 1
+    """The share of the boxes' learning rate at which they do."""
     keep_background: bool = False
     """Store examples of the data, against which models that start from this one learn."""
     freeze_norms: bool = False

@@ -78,11 +78,16 @@ class DetrArchitecture(_Family):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.fusion and (self.tuned_trunk or self.adapter_rank):
+        if self.fusion and not self.frozen_trunk:
             raise ValueError("fusion needs the frozen trunk, whose decoder was trained with it")
         if self.uoi and (self.fusion or self.temporal):
             raise ValueError("uoi cannot be combined with fusion or temporal")
         return self
+
+    @property
+    def frozen_trunk(self) -> bool:
+        """DETR's weights are as published, so its decoder can read them."""
+        return not (self.tuned_trunk or self.adapter_rank)
 
     @property
     def parts(self) -> list[str]:

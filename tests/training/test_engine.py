@@ -95,7 +95,7 @@ def test_a_run_that_diverges_says_so_and_saves_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "choices"),
     [
-        (DetectionTask, {"architecture": {"adapter_rank": 2}}),
+        (DetectionTask, {"architecture": {"adapter_rank": 2}, "distillation": 1}),
         (DetectionTask, {"distillation": 1}),
         (UoiTask, {"architecture": {"uoi": {}}}),
         (TemporalTask, {"architecture": {"temporal": True}}),
@@ -122,7 +122,7 @@ def test_a_step_neither_mixes_devices_nor_reads_a_value_back(kind, choices, tmp_
     shards = SimpleNamespace(images=3, count=1, bank=lambda _: bank)
     accelerator = SimpleNamespace(num_processes=1, process_index=0, device=meta)
     task = kind(network, shards, recipe, Schedule(batch_size=2), accelerator).requires_grad_(True)
-    task = task.unfreeze(trunk=True) if kind is DetectionTask else task
+    task = task.unfreeze(trunk=True).to(meta) if kind is DetectionTask else task
     losses = task(*next(task.batches(0)))
     assert {loss.device for loss in losses.values()} == {meta}
     sum(losses.values()).backward()

@@ -46,7 +46,6 @@ def test_a_cell_learns_from_the_query_that_sees_its_box_and_else_from_none():
     [
         (500, {"distillation": 1}, "need COCO's class ids, and 'kitten' has none"),
         (0, {"architecture": {"fusion": True}}, "need COCO's class ids"),
-        (7, {"distillation": 1, "architecture": {"adapter_rank": 4}}, "needs the frozen trunk"),
     ],
 )
 def test_a_decoder_that_cannot_know_the_answer_is_refused(tmp_path, class_id, choices, cause):

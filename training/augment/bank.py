@@ -65,6 +65,7 @@ class ImageBank:
         labels, mask_rows = np.zeros((2, *shape), np.int64)
         objects, present = np.zeros(shape, bool), np.zeros((len(samples), len(index)))
         masks = [np.zeros((MASK_SIDE, MASK_SIDE), np.uint8)]
+        model_labelled = [False]
         for row, sample in enumerate(samples):
             scale, predicted = sizes[row] / (sample.width, sample.height), str(sample.id)
             for slot, instance in enumerate(sample.instances):
@@ -80,6 +81,7 @@ class ImageBank:
                 else:
                     continue
                 mask_rows[row, slot] = len(masks) - 1
+                model_labelled.append(instance.segmentation is None or instance.crowd)
         self.boxes, self.labels = on_device(boxes), on_device(labels)
         """[N, S, 4] and [N, S]. An empty slot has a box with no area."""
         self.objects = on_device(objects)
@@ -87,6 +89,8 @@ class ImageBank:
         self.joints = on_device(joints)
         self.masks, self.mask_rows = on_device(np.stack(masks)), on_device(mask_rows)
         """`box_mask`s, and each slot's row of them. Row 0 stands for no label."""
+        self.model_labelled = on_device(np.array(model_labelled))
+        """For each row of the masks."""
 
         # Repeat-factor sampling (Gupta et al., 2019), and detailed images more often than others.
         repeats = (present * np.sqrt(RARE / (present.mean(axis=0) + 1e-9))).max(axis=1).clip(1, 3)

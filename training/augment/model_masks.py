@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import batched, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from houghnet.training.data.dataset import Sample
 
 SIDES = {"cpu": 512, "cuda": 1024}
 """SAM 2 learnt at 1024. A CPU gives it a quarter of those pixels, to save time."""
+BATCH_SIZES, BOXES_A_BATCH = {"cpu": 1, "cuda": 16}, 256
 
 
 @torch.inference_mode()
@@ -34,13 +36,21 @@ def label_masks(
     config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
     sam = Sam2Model.from_pretrained(model, config=config).to(device).eval()
     normalise = Normalise((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)).to(device)
-    inputs = threaded_map(partial(_stretched, side=side), samples, 4)
-    for sample, (image, boxes) in zip(samples, inputs, strict=True):
-        image, boxes = normalise(image.to(device)[None]), boxes.to(device)
-        with torch.autocast(device.type, torch.bfloat16):
-            logits = sam(image, input_boxes=boxes[None], multimask_output=False).pred_masks[0]
-        masks = roi_align(logits.float(), boxes[:, None], 4, (MASK_SIDE, MASK_SIDE))[:, 0, 0] > 0
-        yield str(sample.id), np.packbits(masks.cpu(), axis=-1)
+    samples, most = sorted(samples, key=_box_count), BATCH_SIZES[device.type]
+    inputs = threaded_map(partial(_stretched, side=side), samples, 2 * most)
+    for count, alike in groupby(samples, _box_count):
+        for batch in batched(alike, min(most, -(-BOXES_A_BATCH // count))):
+            columns = zip(*islice(inputs, len(batch)), strict=True)
+            images, boxes = (torch.stack(column).to(device) for column in columns)
+            logits = sam(normalise(images), input_boxes=boxes, multimask_output=False).pred_masks
+            with torch.autocast(device.type, enabled=False):
+                masks = roi_align(logits.float(), boxes[:, :, None], 4, (MASK_SIDE, MASK_SIDE))
+            packed = np.packbits((masks[:, :, 0, 0] > 0).cpu(), axis=-1)
+            yield from zip((str(sample.id) for sample in batch), packed, strict=True)
+
+
+def _box_count(sample: Sample) -> int:
+    return len(sample.instances)
 
 
 def _stretched(sample: Sample, side: int) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from houghnet.models.backbones.trunk import Features
+from houghnet.models.backbones.trunk import QUERIES, DetrTrunk, Features
 from houghnet.models.heads.dense import DenseHead, DenseMaps
 from houghnet.models.heads.pyramid import PyramidHead
 from houghnet.models.ops.boxes import area, sizes, take
@@ -39,12 +39,19 @@ class DetectionTask(MosaicTask):
             self.get_submodule(prefix.removesuffix(".")).requires_grad_(True)
         if trunk:
             network.trunk.unfreeze(borrowed=network.config.tuned_trunk)
+            self.rates["network.trunk."] = recipe.trunk_rate * self.schedule.learning_rate
+        self.teacher = None
+        if recipe.distillation and not network.config.frozen_trunk:
+            self.teacher = DetrTrunk(queries=True)  # the decoder cannot read a tuned encoder
         ids = [category.id for category in network.card.categories]
         self.columns = torch.tensor(ids, device=self.device)
         return self
 
     def forward(self, bank: ImageBank, draws: Draws, mosaic: Mosaic) -> Losses:
         features = self.features(mosaic.images)
+        if self.teacher:
+            taught = self.teacher(mosaic.images)
+            features |= {name: taught[name] for name in QUERIES}
         levels = self.levels(features, draws)
         losses: Losses = {}
         if "network.dense." in self.rates:
@@ -98,6 +105,8 @@ class DetectionTask(MosaicTask):
     ) -> Losses:
         assert self.network.masks is not None
         labelled = (mosaic.masks > 0) & (sizes(mosaic.objects.boxes).amin(dim=-1) > 8)
+        if self.calm:
+            labelled &= ~bank.model_labelled[mosaic.masks]
         rows, boxes, real = _choose(mosaic.objects, labelled, MASKS_A_CANVAS, draws)
         logits, frames = self.network.masks(*levels, draws.jitter(boxes, 0.17))
         with self.float32():

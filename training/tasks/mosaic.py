@@ -23,7 +23,8 @@ from houghnet.training.tasks.task import Task
 
 BANK_BYTES = {"cpu": 2**30, "cuda": 2**32}
 CALM_FROM, CALM = 0.88, 0.4
-"""The last steps have fewer mosaics and less pasting, to look more like photos."""
+"""The last steps have fewer mosaics and less pasting, to look more like photos. Masks then learn
+from the data's own labels alone, as a model draws its outlines differently."""
 
 
 class Shards:
@@ -69,6 +70,10 @@ class MosaicTask(Task):
         if self.device.type == "cpu" and not recipe.train_trunk and has_shipped_trunk(network):
             self.int8_trunk = Int8Trunk(queries=network.trunk.queries)
 
+    @property
+    def calm(self) -> bool:
+        return self.progress > CALM_FROM
+
     def train(self, mode: bool = True) -> "MosaicTask":
         """A batch norm keeps its statistics, unless its weights learn."""
         super().train(mode)
@@ -84,7 +89,7 @@ class MosaicTask(Task):
             bank = self.shards.bank(turn % self.shards.count)
             rng = random.Random(f"{recipe.seed} {type(self).__name__} {step}")
             draws = Draws(rng.getrandbits(63), batch_size, self.share, self.device)
-            calm = CALM if self.progress > CALM_FROM else 1
+            calm = CALM if self.calm else 1
             size = rng.choice(recipe.sizes)
             mosaic = recipe.mosaic if size <= recipe.size else 0
             layout = draw_layout(bank, draws, size, calm * mosaic, calm * recipe.copy_paste)
