@@ -7,14 +7,14 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 
-def console(*, stderr: bool = False) -> "Console":
+def console(*, stderr: bool = False) -> Console:
     """Labels and file names are text, never markup."""
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def progress(*, disable: bool = False) -> "Progress":
+def progress(*, disable: bool = False) -> Progress:
     from rich.progress import Progress, TimeElapsedColumn
 
     columns = (*Progress.get_default_columns(), TimeElapsedColumn())

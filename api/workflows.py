@@ -26,7 +26,7 @@ def train(
     recipe: str | Path | None = None,
     init: str | Path | None = None,
     minutes: float | None = None,
-) -> "Evaluation | None":
+) -> Evaluation | None:
     """Train on `data`, export the model beside its checkpoint in `out`, and score it.
 
     `out` is then a model, and the same call resumes. Returns the scores on the validation images,
@@ -56,14 +56,14 @@ def train(
 @extras_named(HoughNetError)
 def evaluate(
     data: str | Path,
-    model: "str | Path | Detector" = DEFAULT_MODEL,
+    model: str | Path | Detector = DEFAULT_MODEL,
     out: str | Path | None = None,
     *,
     size: int | None = None,
     augment: Augment = "none",
     device: Device = "auto",
     precision: Precision | None = None,
-) -> "Evaluation":
+) -> Evaluation:
     """COCO AP and LRP for each task and class: see `summary()`. `out` also gets the report."""
     from houghnet.inference import Detector
     from houghnet.training.data.audit import Audit
@@ -117,7 +117,7 @@ def is_main_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def _score(detector: "Detector", data: "Dataset", out: Path | None, **options: Any) -> "Evaluation":
+def _score(detector: Detector, data: Dataset, out: Path | None, **options: Any) -> Evaluation:
     from houghnet.inference.options import Options
     from houghnet.training.evaluation.evaluate import evaluate
 

@@ -58,7 +58,7 @@ def check(
     raise Exit(bool(result.audit.errors))
 
 
-def draw(data: "Dataset", out: Path) -> None:
+def draw(data: Dataset, out: Path) -> None:
     from houghnet.training.evaluation.pictures import contact_sheet, labels_of
 
     spread = data.samples[:: max(1, len(data.samples) // SHEET_IMAGES)][:SHEET_IMAGES]
@@ -66,7 +66,7 @@ def draw(data: "Dataset", out: Path) -> None:
     contact_sheet(data, [(s, labels_of(s, data), s.path.name) for s in spread]).save(out / SHEET)
 
 
-def show(result: "Check") -> None:
+def show(result: Check) -> None:
     from rich.table import Table
 
     counts = [result.counts(split) for split in result.splits]

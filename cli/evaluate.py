@@ -48,7 +48,7 @@ def evaluate(
         show(evaluation)
 
 
-def show(evaluation: "Evaluation") -> None:
+def show(evaluation: Evaluation) -> None:
     from rich.table import Table
 
     for task, (overall, classes) in evaluation.figures().items():

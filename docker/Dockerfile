@@ -1,7 +1,7 @@
 # Targets: gpu (the default), cpu and train. Only train holds torch.
 # CUDA, cuDNN and TensorRT come from wheels, so every image has the same small base.
 
-FROM python:3.11-slim AS base
+FROM python:3.14-slim AS base
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_CONSTRAINT=/requirements/constraints.txt \
     XDG_CACHE_HOME=/cache PYTHONUNBUFFERED=1
 RUN useradd --uid 1000 --create-home houghnet && install --directory --owner houghnet /cache

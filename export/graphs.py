@@ -4,7 +4,7 @@ Graphs are joined by name: an input is the output of `detect` that has the same 
 and `kept_cells` [N] are the boxes and the cells of one image's detections that were kept.
 """
 
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar
 
 from torch import Tensor, nn
 
@@ -17,11 +17,10 @@ from houghnet.models.heads.cuboids import depth_of, direction_of
 from houghnet.models.network import Network, Tensors
 from houghnet.models.ops.boxes import cell_centres
 
-Net = TypeVar("Net", bound=Network)
 KEPT = {"kept": {0: "count"}, "kept_cells": {0: "count"}}
 
 
-class Graph(nn.Module, Generic[Net]):
+class Graph[Net: Network](nn.Module):
     axes: ClassVar[dict[str, dict[int, str]]]
     """Each input, in order, and its axes of free length. h and w count cells at stride 32."""
 

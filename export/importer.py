@@ -28,7 +28,7 @@ class _Source:
         self._place = f"{file} does not fit the preset {preset}"
         try:
             stored = torch.load(file, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, ValueError):
+        except pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, ValueError:
             raise ModelError(f"{file} is not a PyTorch file that holds only weights") from None
         weights = stored.get("state_dict", stored) if isinstance(stored, dict) else None
         if not isinstance(weights, dict) or not all(map(torch.is_tensor, weights.values())):

@@ -66,7 +66,7 @@ class Detector:
         self._attach(bundle, runtime, batcher)
 
     @classmethod
-    def from_runtime(cls, bundle: Bundle, runtime: Runtime, batcher: Batcher) -> "Detector":
+    def from_runtime(cls, bundle: Bundle, runtime: Runtime, batcher: Batcher) -> Detector:
         """On a runtime that is already open and checked, such as another process's."""
         detector = cls.__new__(cls)
         detector._attach(bundle, runtime, batcher)

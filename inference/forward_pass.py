@@ -29,7 +29,7 @@ class ForwardPass:
             0
         ]
 
-    def detections(self, threshold: float) -> list["RawDetection"]:
+    def detections(self, threshold: float) -> list[RawDetection]:
         logits = self.outputs["priors"][0] + self.outputs["votes"][0]
         boxes = self.resize.boxes_to_original(self.outputs["boxes"][0])
         scores, labels = sigmoid(logits), self.outputs["labels"][0].tolist()
@@ -54,7 +54,7 @@ class RawDetection:
     penalty: float = 0
     """What being a duplicate has added to its logit. It counts as part of the prior."""
 
-    def weakened(self, factor: float) -> "RawDetection":
+    def weakened(self, factor: float) -> RawDetection:
         """With its score multiplied by `factor`, and the penalty that makes its logit agree."""
         score, outputs = self.score * factor, self.forward_pass.outputs
         logit = float(outputs["priors"][0, self.row] + outputs["votes"][0, self.row])

@@ -22,7 +22,7 @@ class Frame:
     """The outputs that temporal votes need of it, by the input that each becomes."""
 
     @cached_property
-    def features(self) -> "FrameFeatures":
+    def features(self) -> FrameFeatures:
         outputs = self.forward_pass.outputs
         hidden = {name: np.array(outputs[output]) for name, output in self.temporal_inputs.items()}
         size = (self.photo.width, self.photo.height)
@@ -38,7 +38,7 @@ class FrameFeatures:
     hidden: dict[str, Floats]
     outline: Floats
 
-    def continues(self, other: "FrameFeatures") -> bool:
+    def continues(self, other: FrameFeatures) -> bool:
         ours, theirs = (
             (m.version, m.size, [x.shape for x in m.hidden.values()]) for m in (self, other)
         )

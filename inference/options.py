@@ -27,7 +27,7 @@ def _camera(value: Any) -> Any:
     )
     try:
         rows = np.array(text, float).reshape(3, -1)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         rows = np.empty((3, 0))
     if rows.shape[1] not in (3, 4) or not (np.abs(rows) < 1e9).all():
         raise ValueError("give the 12 numbers of a 3x4 projection, or the 9 of 3x3 intrinsics")

@@ -122,7 +122,7 @@ class Result(Reply):
                 row[:] = [(joint.x, joint.y, joint.score) for joint in detection.keypoints]
         return poses
 
-    def to_supervision(self) -> "supervision.Detections":
+    def to_supervision(self) -> supervision.Detections:
         """Needs `pip install supervision`."""
         import supervision
 

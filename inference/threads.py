@@ -3,13 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-In = TypeVar("In")
-Out = TypeVar("Out")
 
 
-def threaded_map(function: Callable[[In], Out], items: Iterable[In], threads: int) -> Iterator[Out]:
+def threaded_map[In, Out](
+    function: Callable[[In], Out], items: Iterable[In], threads: int
+) -> Iterator[Out]:
     """If `items` fails, the results of the items before the failure still come first."""
     pending: deque[Future[Out]] = deque()
     with ThreadPoolExecutor(threads) as pool:
@@ -21,7 +19,7 @@ def threaded_map(function: Callable[[In], Out], items: Iterable[In], threads: in
             yield pending.popleft().result()
 
 
-def _submitted(
+def _submitted[In, Out](
     pool: ThreadPoolExecutor, function: Callable[[In], Out], items: Iterable[In]
 ) -> Iterator[Future[Out]]:
     try:

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from houghnet.models.files import file_digest
 from houghnet.models.spec.card import Card
 
 Weights = dict[str, NDArray[np.float32]]
-Array = TypeVar("Array", bound=Any)
 
 REPOSITORY = "facebook/detr-resnet-50"
 REVISION = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"
@@ -35,7 +34,7 @@ def published_detr() -> Weights:
     return {_rename(key): value for key, value in load_file(path).items()}
 
 
-def adapted(weight: Array, scale: Array, up: Array, down: Array) -> Array:
+def adapted[Array: Any](weight: Array, scale: Array, up: Array, down: Array) -> Array:
     """A weight with its low-rank adapter, in torch or NumPy. `scale` is [rows, 1]."""
     return weight + (scale * (up @ down)).reshape(weight.shape)
 
@@ -67,7 +66,7 @@ def _fold(weights: Weights, norm: str) -> None:
         weights.pop(f"{norm}.{name}") for name in ("weight", "bias", "running_mean", "running_var")
     )
     weights.pop(f"{norm}.num_batches_tracked", None)
-    scale = gain / np.sqrt(variance + NORM_EPSILON)
+    scale = (gain / np.sqrt(variance + NORM_EPSILON)).astype(np.float32)
     weights[f"{conv}.weight"] = weights[f"{conv}.weight"] * scale[:, None, None, None]
     weights[f"{conv}.bias"] = shift - mean * scale
 

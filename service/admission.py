@@ -27,7 +27,7 @@ class Usage:
 
     KINDS = ("requests", "clips", "bytes")
 
-    def __init__(self, cells: "Array[c_int64] | None" = None, process: int = 0) -> None:
+    def __init__(self, cells: Array[c_int64] | None = None, process: int = 0) -> None:
         self._cells = (c_int64 * len(self.KINDS))() if cells is None else cells
         self.process = process
 

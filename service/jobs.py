@@ -17,7 +17,7 @@ from houghnet.models.errors import InputError, TooLargeError
 from houghnet.service.admission import FORM_OVERHEAD, Slots
 from houghnet.service.problems import client_left, retry_later
 from houghnet.service.settings import MEGABYTE
-from houghnet.service.state import Out, Service
+from houghnet.service.state import Service
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Job:
             seconds = self.service.settings.deadline_seconds
             raise retry_later(503, f"the request passed its deadline of {seconds:g} s")
 
-    async def run(
+    async def run[Out](
         self, work: Callable[[Trace], Out], threads: anyio.CapacityLimiter | None = None
     ) -> Out:
         """Run `work` off the event loop, within one deadline."""

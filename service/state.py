@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from anyio import CapacityLimiter
 from fastapi import Depends, Request
@@ -19,8 +19,6 @@ from houghnet.service.registry import Models, Registry
 from houghnet.service.settings import MEGABYTE, Settings
 from houghnet.service.stores.streams import StreamTable
 from houghnet.service.stores.votes import VoteStore, VoteStoreError, open_vote_store
-
-Out = TypeVar("Out")
 
 
 class Service:
@@ -79,7 +77,9 @@ class Service:
         self.streams.expire()
         self.votes.expire()
 
-    def for_stream(self, name: str, work: Callable[["Service", Trace], Out], trace: Trace) -> Out:
+    def for_stream[Out](
+        self, name: str, work: Callable[[Service, Trace], Out], trace: Trace
+    ) -> Out:
         """Run `work`, which must pickle, in the process that keeps the stream `name`."""
         return work(self, trace)
 

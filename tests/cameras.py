@@ -98,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
         with av.open(self.wfile, "w", "mpegts", {"flush_packets": "1"}) as file:
             options = {"preset": "ultrafast", "tune": "zerolatency", "g": str(camera.rate // 2)}
             video = file.add_stream("libx264", camera.rate, options)
-            video.height, video.width, _ = np.shape(camera.pictures[0])
+            video.cctx.height, video.cctx.width, _ = np.shape(camera.pictures[0])
             for pixels in camera.frames():
                 file.mux(video.encode(av.VideoFrame.from_ndarray(pixels)))
 

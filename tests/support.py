@@ -77,15 +77,15 @@ def clip(
     streamable=False,
 ):
     """At 10 frames a second, from `start` seconds, with `silence` seconds of sound."""
-    options = {"movflags": "faststart"} if streamable else {}
+    options = {"movflags": "faststart"} if streamable and container == "mp4" else {}
     with TemporaryDirectory() as folder:
         with av.open(path := Path(folder) / "clip", "w", container, options) as file:
             video = file.add_stream(codec, 10)
-            video.width, video.height = frames[0].size
+            video.cctx.width, video.cctx.height = frames[0].size
             if rotation or mirrored:
                 video.set_display_rotation(rotation, hflip=mirrored)
             if pixel_aspect:
-                video.codec_context.sample_aspect_ratio = pixel_aspect
+                video.cctx.sample_aspect_ratio = pixel_aspect
             if silence:
                 audio, samples = file.add_stream("aac", 8000), np.zeros((1, 8000 * silence), "f")
                 sound = av.AudioFrame.from_ndarray(samples, "fltp", "mono")

@@ -62,7 +62,7 @@ class Background(NamedTuple):
     """[N, classes]: false where a cell lies in an object of the class that this one starts from."""
 
     @classmethod
-    def read(cls, file: Path, origins: Sequence[int | None], device: torch.device) -> "Background":
+    def read(cls, file: Path, origins: Sequence[int | None], device: torch.device) -> Background:
         stored = {key: value.to(device) for key, value in load_file(file).items()}
         nowhere = torch.zeros_like(stored["in"][:, 0])
         inside = [nowhere if origin is None else stored["in"][:, origin] for origin in origins]

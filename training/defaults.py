@@ -131,11 +131,11 @@ def _check(recipe: Recipe, data: Dataset, start: AnyArchitecture | None) -> None
         if not recipe.whole.epochs:
             raise DataError("bad recipe: whole.epochs is 0, so nothing would be trained")
         return
-    if config.fusion or recipe.distillation:
-        if strange := [c.name for c in data.categories if not 0 < c.id < CATEGORIES]:
-            raise DataError(
-                f"fusion and distillation need COCO's class ids, and {strange[0]!r} has none"
-            )
+    strange = [category.name for category in data.categories if not 0 < category.id < CATEGORIES]
+    if strange and (config.fusion or recipe.distillation):
+        raise DataError(
+            f"fusion and distillation need COCO's class ids, and {strange[0]!r} has none"
+        )
     if recipe.objective == "paper" and config.head == "pyramid":
         raise DataError('bad recipe: the paper\'s objective needs head = "single-level"')
     tuned = isinstance(start, DetrArchitecture) and (

@@ -35,7 +35,7 @@ class TwinTask(DetectionTask):
 
     frozen_boxes = False
 
-    def unfreeze(self, *, trunk: bool) -> "TwinTask":
+    def unfreeze(self, *, trunk: bool) -> TwinTask:
         network, config = self.network, self.network.config
         classes, boxes = len(network.card.categories), network.dense.box_branch
         network.dense = PyramidHead(network.trunk.channels, config, classes)

@@ -109,7 +109,7 @@ def _channel(categories: Sequence[Category], label: str) -> int:
 def _parse_box(box: ArrayLike) -> Floats:
     try:
         sides = np.array(box.split(",") if isinstance(box, str) else box, float).reshape(4)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"box must be four numbers, x1,y1,x2,y2, not {box!r}") from None
     if not (np.isfinite(sides).all() and (sides[2:] > sides[:2]).all()):
         raise InputError(f"box must be finite, with x1 < x2 and y1 < y2, not {box!r}")

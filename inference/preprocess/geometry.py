@@ -48,7 +48,7 @@ class Resize:
     fill: tuple[int, int, int] = PADDING
 
     @classmethod
-    def plan(cls, width: float, height: float, size: int, padding: int | None = None) -> "Resize":
+    def plan(cls, width: float, height: float, size: int, padding: int | None = None) -> Resize:
         """`size` and `padding` are a card's."""
         if padding:
             return cls.padded(width, height, min(size, max(width, height)), padding)
@@ -60,7 +60,7 @@ class Resize:
         return cls((width, height), (filled, size), (short, size))
 
     @classmethod
-    def padded(cls, width: float, height: float, long_side: float, multiple: int) -> "Resize":
+    def padded(cls, width: float, height: float, long_side: float, multiple: int) -> Resize:
         """The paper's way: centred on black. A side that is already a multiple still grows."""
         x, y = (max(1, round(side * long_side / max(width, height))) for side in (width, height))
         across, down = (max((side // multiple + 1) * multiple, MIN_PADDED) for side in (x, y))

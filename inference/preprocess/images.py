@@ -64,7 +64,7 @@ class Photo:
     height: int
 
     @classmethod
-    def of(cls, pixels: Pixels) -> "Photo":
+    def of(cls, pixels: Pixels) -> Photo:
         return cls(pixels, pixels.shape[1], pixels.shape[0])
 
 
@@ -206,7 +206,7 @@ def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
         raise UnsupportedMediaError(
             f"the file is not an image, or not in a supported format ({', '.join(FORMATS)})"
         ) from None
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError, Image.DecompressionBombWarning:
         raise TooLargeError(too_large) from None
     except _DAMAGE as error:
         raise InputError(f"the image is damaged: {error}") from None

@@ -25,7 +25,7 @@ class _Job:
     trace: Trace
     queued: float = field(default_factory=time.perf_counter)
     outputs: Future[Arrays] = field(default_factory=Future)
-    batch: list["_Job"] = field(default_factory=list)
+    batch: list[_Job] = field(default_factory=list)
     """The batch that its caller is to run."""
     woken: threading.Event = field(default_factory=threading.Event)
     """Each caller is woken once: for its batch, or for its outputs."""

@@ -38,7 +38,7 @@ class Manifest(Record):
     """The SHA-256 of each graph and table, and since 0.4.0 of the card."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Manifest":
+    def read(cls, folder: Path) -> Manifest:
         try:
             return cls.model_validate_json((folder / MANIFEST).read_bytes())
         except ValidationError as error:
@@ -60,7 +60,7 @@ class Bundle:
     """
 
     @classmethod
-    def read(cls, folder: Path) -> "Bundle":
+    def read(cls, folder: Path) -> Bundle:
         manifest = Manifest.read(folder)
         for name, digest in manifest.files.items():
             if not (folder / name).is_file() or file_digest(folder / name) != digest:

@@ -140,7 +140,7 @@ class DeviceArray:
         self.gpu.copy((array.ctypes.data, self.address, self.nbytes))
         return array
 
-    def copy(self) -> "DeviceArray":
+    def copy(self) -> DeviceArray:
         """On the GPU, in a block of its own, so that the rest of its batch can go."""
         block = self.gpu.allocate(self.nbytes)
         self.gpu.copy((block.address, self.address, self.nbytes))

@@ -1,6 +1,7 @@
 """Holds a bundle's graphs to what the checkpoint computed, at export and again at every start."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -11,7 +12,6 @@ from houghnet.inference.runtime.bundle import REFERENCE, Arrays, Bundle
 from houghnet.inference.runtime.devices import Session
 from houghnet.models.errors import ModelError
 from houghnet.models.spec.names import Precision
-from houghnet.models.weights import Array
 
 TOLERANCE = {"fp32": 0.01, "fp16": 0.05, "int8": 0.3}
 """Of a map's relative error, and the best detections' mean error. fp32 allows for TF32."""
@@ -37,7 +37,7 @@ way."""
 SAMPLED = 10_000
 
 
-def sample(values: Array) -> Array:
+def sample[Array: Any](values: Array) -> Array:
     """Some of a map's values, in torch or NumPy. A sample is its own sample."""
     flat = values.reshape(-1)
     return flat[:: len(flat) // SAMPLED | 1]

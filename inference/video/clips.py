@@ -32,24 +32,25 @@ class Clip:
 
     def __init__(self, file: IO[bytes]) -> None:
         try:
-            self._container = av.open(file, "r", options=_OPTIONS, metadata_errors="ignore")
-        except (av.FFmpegError, OSError):
+            self._container = av.open(file, "r", options=_OPTIONS)
+        except av.FFmpegError, OSError:
             raise UnsupportedMediaError(
                 "the file is not a whole video in MP4, MOV, 3GP, MKV, WebM, AVI, MPEG or FLV"
             ) from None
-        videos = [video for video in self._container.streams.video if video.codec_context]
+        videos = [video for video in self._container.streams.video if video.cctx]
         if not videos:
             raise UnsupportedMediaError("the file has no video stream that can be decoded")
         self._video = video = videos[0]
-        if video.width * video.height > MAX_FRAME_PIXELS:
+        if video.cctx.width * video.cctx.height > MAX_FRAME_PIXELS:
             raise TooLargeError(
-                f"frames are {video.width}x{video.height},"
+                f"frames are {video.cctx.width}x{video.cctx.height},"
                 f" and the limit is {MAX_FRAME_PIXELS // 10**6} megapixels"
             )
-        video.codec_context.options |= PIXEL_LIMIT
+        video.cctx.options |= PIXEL_LIMIT
         self._format = self._container.format.name
         self._joinable = self._format in ("mpeg", "mpegts")
-        self.rate = Fraction(video.average_rate or video.guessed_rate or 25)
+        rate = video.average_rate or video.guessed_rate or 25
+        self.rate = Fraction(rate.numerator, rate.denominator)
         self.length: int | None = video.frames or None
         self.skipped = 0
         """The damaged frames so far."""
@@ -102,7 +103,7 @@ class Clip:
                 yield number, frame
                 number += 1
 
-    def _packets(self) -> Iterator["av.Packet[Any] | None"]:
+    def _packets(self) -> Iterator[av.Packet[Any] | None]:
         """The video's packets, None to drain the decoder, then an error if some are missing."""
         declared, streams = self._declared_length()
         reached, cut_short = 0.0, False
@@ -126,13 +127,13 @@ class Clip:
             whole = f", at {reached:.2f} s of {declared:.2f}" if declared else ""
             raise InputError(f"the file ends early{whole}")
 
-    def _declared_length(self) -> tuple[float, list[av.stream.Stream]]:
+    def _declared_length(self) -> tuple[float, tuple[av.stream.Stream, ...]]:
         """The seconds that the header promises, or 0, and the streams that they are those of."""
         video, container = self._video, self._container
         if self._joinable:  # there is no header
-            return 0, [video]
+            return 0, (video,)
         # Of an AVI, FFmpeg's `duration` is that of the bytes that are there.
         ticks = video.frames if self._format == "avi" else video.duration
         if ticks and video.time_base:
-            return float(ticks * video.time_base), [video]
-        return (container.duration or 0) / av.time_base, list(container.streams)
+            return float(ticks * video.time_base), (video,)
+        return (container.duration or 0) / av.time_base, tuple(container.streams)

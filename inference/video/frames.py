@@ -1,6 +1,5 @@
 """A decoded video frame as a player shows it: upright, unmirrored and with square pixels."""
 
-from fractions import Fraction
 from typing import NamedTuple
 
 import av
@@ -24,7 +23,7 @@ class VideoFrame(NamedTuple):
     photo: Photo
 
 
-def to_photo(frame: av.VideoFrame, long_side: int, pixel_aspect: Fraction | None) -> Photo:
+def to_photo(frame: av.VideoFrame, long_side: int, pixel_aspect: av.AVRational | None) -> Photo:
     """Reduced if larger than twice `long_side`. `pixel_aspect` is a pixel's width over height."""
     aspect = float(pixel_aspect or 1)
     if max(aspect, 1 / aspect) > MAX_PIXEL_ASPECT:

@@ -6,7 +6,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import closing
-from fractions import Fraction
 from typing import NamedTuple
 
 import av
@@ -36,9 +35,9 @@ _OPTIONS = PIXEL_LIMIT | {
 class _Encoded(NamedTuple):
     """A network stream's packet. Its decoder outlives the connection."""
 
-    packet: "av.Packet[av.VideoStream]"
+    packet: av.Packet[av.VideoStream]
     decoder: av.VideoCodecContext
-    pixel_aspect: Fraction | None
+    pixel_aspect: av.AVRational
 
 
 class _Arrival(NamedTuple):
@@ -88,7 +87,7 @@ class LiveSource:
         """End `frames` after the current one. A signal handler or another thread may call this."""
         self._stopped = True
 
-    def frames(self, long_side: int, every: int = 1) -> Generator[VideoFrame, None, None]:
+    def frames(self, long_side: int, every: int = 1) -> Generator[VideoFrame]:
         """The newest frame each time, at least `every` after the one before. It never ends.
 
         A source that gives no frame at first raises `InputError`. Later, it is tried for ever.
@@ -159,21 +158,19 @@ class LiveSource:
             self._changed.notify()
 
 
-def _read_address(address: str) -> Generator[_Encoded, None, None]:
-    with av.open(
-        address, options=_OPTIONS, timeout=TIMEOUT_SECONDS, metadata_errors="ignore"
-    ) as container:
-        videos = [video for video in container.streams.video if video.codec_context]
+def _read_address(address: str) -> Generator[_Encoded]:
+    with av.open(address, options=_OPTIONS, timeout=TIMEOUT_SECONDS) as container:
+        videos = [video for video in container.streams.video if video.cctx]
         if not videos:
             raise InputError("it has no video stream that can be decoded")
         video = videos[0]
-        video.codec_context.options |= PIXEL_LIMIT
+        video.cctx.options |= PIXEL_LIMIT
         for packet in container.demux(video):
             if packet.size and not packet.is_corrupt:
-                yield _Encoded(packet, video.codec_context, video.sample_aspect_ratio)
+                yield _Encoded(packet, video.cctx, video.sample_aspect_ratio)
 
 
-def _read_camera(number: str) -> Generator[av.VideoFrame, None, None]:
+def _read_camera(number: str) -> Generator[av.VideoFrame]:
     camera = cv2.VideoCapture(int(number))
     try:
         if not camera.isOpened():

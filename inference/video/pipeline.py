@@ -19,7 +19,7 @@ from houghnet.inference.video.live import LiveSource, is_live
 from houghnet.inference.video.streams import Stream
 from houghnet.models.errors import InputError
 
-Results = Generator[tuple[VideoFrame, Result], None, None]
+Results = Generator[tuple[VideoFrame, Result]]
 log = logging.getLogger("houghnet")
 
 

@@ -29,13 +29,15 @@ class ClipWriter:
         self._container = av.open(self._partial, "w", "mp4", container_options=options)
         encoder = {"preset": "veryfast"} | ({"tune": "zerolatency"} if live else {})
         self._video = self._container.add_stream("libx264", rate.limit_denominator(1001), encoder)
-        self._video.codec_context.time_base = TIME_BASE
+        self._video.cctx.time_base = TIME_BASE
         self._duration = round(1 / rate / TIME_BASE)
 
     def add(self, picture: Image.Image, time: float) -> None:
         """Show `picture` from `time` seconds on, at the size of the first picture."""
         if self._last_pts < 0:  # H.264 needs even sides
-            self._video.width, self._video.height = (side + side % 2 for side in picture.size)
+            self._video.cctx.width, self._video.cctx.height = (
+                side + side % 2 for side in picture.size
+            )
         frame = av.VideoFrame.from_ndarray(np.asarray(picture))
         latest = float(max(self._last_pts, 0) * TIME_BASE) + MAX_GAP_SECONDS
         self._cut_seconds = max(self._cut_seconds, time - latest)

@@ -110,7 +110,7 @@ class Detr(nn.Module):
         self.bbox_predictor = MLP(WIDTH, [WIDTH, WIDTH, 4])
 
     @classmethod
-    def pretrained(cls) -> "Detr":
+    def pretrained(cls) -> Detr:
         """With the published weights, and the batch norms folded."""
         with torch.device("meta"):
             detr = cls()

@@ -34,16 +34,16 @@ class Detections(NamedTuple):
     def ranking(self, count: int | None = None) -> Tensor:
         return self.logits.topk(count or self.labels.shape[1], dim=1).indices
 
-    def rows(self, rows: Tensor) -> "Detections":
+    def rows(self, rows: Tensor) -> Detections:
         return Detections(*(take(field, rows) for field in self))
 
-    def joined(self, other: "Detections") -> "Detections":
+    def joined(self, other: Detections) -> Detections:
         return Detections(*(torch.cat(pair, dim=1) for pair in zip(self, other, strict=True)))
 
-    def best(self, count: int | None = None) -> "Detections":
+    def best(self, count: int | None = None) -> Detections:
         return self.rows(self.ranking(count))
 
-    def where(self, kept: Tensor) -> "Detections":
+    def where(self, kept: Tensor) -> Detections:
         """With every other row suppressed."""
         return self._replace(priors=torch.where(kept, self.priors, SUPPRESSED))
 

@@ -35,7 +35,7 @@ class Ndjson(StreamingResponse):
     media_type = "application/x-ndjson"
 
 
-def _lines(job: Job, detector: Detector, options: ClipOptions) -> Generator[str, None, None]:
+def _lines(job: Job, detector: Detector, options: ClipOptions) -> Generator[str]:
     clip = Clip(job.file("video"))
     for frame, result in detect_clip(detector, clip, options, options.every, Trace(job.check)):
         yield json_line(frame_reply(frame, job.service.publish(result)))

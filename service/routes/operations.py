@@ -28,7 +28,7 @@ class Model(BaseModel):
     skeleton: Skeleton | None
 
     @classmethod
-    def of(cls, detector: Detector) -> "Model":
+    def of(cls, detector: Detector) -> Model:
         card = detector.card
         return cls(
             **detector.name.model_dump(),

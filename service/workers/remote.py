@@ -55,7 +55,7 @@ class Reference:
 class RemoteArray(Reference):
     """A session takes it where it lies. Any other use fetches it, once."""
 
-    def __init__(self, engine: EngineClient, held: Held, group: "WeakSet[RemoteArray]") -> None:
+    def __init__(self, engine: EngineClient, held: Held, group: WeakSet[RemoteArray]) -> None:
         """The arrays of a `group` are fetched in one call."""
         super().__init__(engine, held.key)
         self.shape = held.shape

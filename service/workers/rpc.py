@@ -15,17 +15,14 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any, Generic, TypeVar, TypeVarTuple
+from tempfile import TemporaryFile
+from typing import Any
 
 import numpy as np
 from starlette.exceptions import HTTPException
 
 from houghnet.models.errors import HoughNetError
 from houghnet.service.problems import client_left, retry_later
-
-Target = TypeVar("Target")
-Arguments = TypeVarTuple("Arguments")
-Out = TypeVar("Out")
 
 SHARED_BYTES = 8 * 2**20
 """For each direction of a channel. What does not fit goes through the socket."""
@@ -72,18 +69,20 @@ class Channel:
         return pickle.loads(pickled, buffers=buffers)
 
 
-class Client(Generic[Target]):
+class Client[Target]:
     """Calls the methods of the object that another process serves. Threads may share one."""
 
     def __init__(self, mailbox: socket.socket) -> None:
         self._mailbox = mailbox
         self._idle: deque[Channel] = deque()
 
-    def call(self, method: Callable[[Target, *Arguments], Out], *arguments: *Arguments) -> Out:
+    def call[*Arguments, Out](
+        self, method: Callable[[Target, *Arguments], Out], *arguments: *Arguments
+    ) -> Out:
         """The method must copy any array that it keeps."""
         return self.call_while(lambda: None, method, *arguments)
 
-    def call_while(
+    def call_while[*Arguments, Out](
         self,
         check: Callable[[], None],
         method: Callable[[Target, *Arguments], Out],
@@ -100,7 +99,7 @@ class Client(Generic[Target]):
                 raise
         try:
             result, error = channel.receive(copy=True)
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise retry_later(503, "the process that had this request has stopped") from None
         channel.abandoned[0] = False
         self._idle.append(channel)
@@ -119,11 +118,10 @@ class Client(Generic[Target]):
                     channel.send(message)
                     return channel
         ours, theirs = socket.socketpair()
-        memory = os.memfd_create("houghnet")
-        os.ftruncate(memory, 2 * SHARED_BYTES + 1)
-        with theirs:
-            socket.send_fds(self._mailbox, [b"+"], [theirs.fileno(), memory])
-        channel = Channel(ours.detach(), memory, caller=True)
+        with theirs, TemporaryFile() as memory:  # some builds of Python have no memfd_create
+            memory.truncate(2 * SHARED_BYTES + 1)
+            socket.send_fds(self._mailbox, [b"+"], [theirs.fileno(), memory.fileno()])
+            channel = Channel(ours.detach(), os.dup(memory.fileno()), caller=True)
         channel.send(message)
         return channel
 

@@ -23,7 +23,7 @@ from houghnet.service.connections import http_server
 from houghnet.service.metrics import SHARED_FOLDER
 from houghnet.service.process import prepare_process, reuse_image_memory
 from houghnet.service.settings import Settings
-from houghnet.service.state import Out, Service
+from houghnet.service.state import Service
 from houghnet.service.stores.votes import open_vote_store
 from houghnet.service.workers.engine import Engine
 from houghnet.service.workers.remote import EngineClient, RemoteModels, RemoteVotes
@@ -63,7 +63,9 @@ class WorkerService(Service):
         share = 4 * self.models.get().runtime.capacity // len(self._peers)
         return CapacityLimiter(max(share + 2, LEAST_THREADS))
 
-    def for_stream(self, name: str, work: Callable[[Service, Trace], Out], trace: Trace) -> Out:
+    def for_stream[Out](
+        self, name: str, work: Callable[[Service, Trace], Out], trace: Trace
+    ) -> Out:
         owner = zlib.crc32(name.encode()) % len(self._peers)
         if owner == self._index:
             return work(self, trace)
@@ -79,7 +81,7 @@ class WorkerService(Service):
             self.engine.call(Engine.release, released)
 
 
-def _run_here(
+def _run_here[Out](
     service: Service,
     work: Callable[[Service, Trace], Out],
     started: float,

@@ -42,6 +42,14 @@ def with_damaged_packet(data, number):
     return data[:start] + b"\xff" * 8 + data[start + 8 :]
 
 
+def test_a_tag_that_is_not_utf_8_does_no_harm():
+    data = clip(MOVING)
+    assert (
+        len(read(tagged := data.replace(b"VideoHandler", "Vidéo, d'été".encode("latin-1")))) == 30
+    )
+    assert tagged != data
+
+
 @pytest.mark.parametrize("mirrored", [False, True])
 @pytest.mark.parametrize("turns", range(4))
 def test_every_display_matrix_is_honoured(turns, mirrored):

@@ -39,7 +39,7 @@ def test_a_connection_whose_headers_do_not_come_is_closed(tight):
         socket.create_connection(("127.0.0.1", tight.port), timeout=20) for _ in range(3)
     )
     with silent, halfway, reused, start_request(tight, "/detect", 5_000_000) as refused:
-        reused.sendall(b"GET /health/live HTTP/1.1\r\n\r\n")
+        reused.sendall(b"GET /health/live HTTP/1.1\r\nHost: test\r\n\r\n")
         assert b" 200 " in reused.recv(4096)
         assert b" 413 " in refused.recv(4096)
         for connection in (halfway, reused, refused):

@@ -88,7 +88,7 @@ def test_arrays_of_any_size_and_errors_cross_whole():
         sent += [np.empty(0), sent[0][::2], rng.random((150, 70)).T]
         rounds.append((sent, client.call(echo, sent)))
     for sent, received in rounds:  # after later calls have used the same memory
-        assert all(map(np.array_equal, sent, received))
+        assert all(map(np.array_equal, sent, received, strict=True))
     with pytest.raises(InputError, match="theirs"):
         client.call(echo, InputError("theirs"))
     with pytest.raises(RuntimeError, match="KeyError: 'ours'"):

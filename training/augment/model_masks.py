@@ -39,7 +39,7 @@ def label_masks(
     samples, most = sorted(samples, key=_box_count), BATCH_SIZES[device.type]
     inputs = threaded_map(partial(_stretched, side=side), samples, 2 * most)
     for count, alike in groupby(samples, _box_count):
-        for batch in batched(alike, min(most, -(-BOXES_A_BATCH // count))):
+        for batch in batched(alike, min(most, -(-BOXES_A_BATCH // count)), strict=False):
             columns = zip(*islice(inputs, len(batch)), strict=True)
             images, boxes = (torch.stack(column).to(device) for column in columns)
             logits = sam(normalise(images), input_boxes=boxes, multimask_output=False).pred_masks

@@ -73,7 +73,7 @@ class Dataset:
     samples: list[Sample]
     skeleton: Skeleton | None = None
 
-    def having(self, samples: list[Sample]) -> "Dataset":
+    def having(self, samples: list[Sample]) -> Dataset:
         return replace(self, samples=samples)
 
     @property

@@ -7,13 +7,12 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 from urllib.parse import unquote
 
 from houghnet.models.errors import DataError
 from houghnet.training.data.audit import Audit
 
-T = TypeVar("T")
 Split = Literal["train", "val", "test"]
 
 SPLIT_WORDS: dict[Split, str] = {
@@ -35,7 +34,7 @@ def split_of(name: str | Path) -> Split | None:
     return None
 
 
-def partition(
+def partition[T](
     items: Iterable[tuple[T, Split | None]], what: str, root: Path, audit: Audit
 ) -> tuple[list[T], list[T]]:
     """Training and validation items. Test items are left out, unless there is nothing else."""

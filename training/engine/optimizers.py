@@ -47,7 +47,7 @@ class Muon(Optimizer):
 def _orthogonalised(matrices: Tensor) -> Tensor:
     """Five Newton-Schulz steps bring the singular values of each of [N, rows, columns] near 1."""
     tall = matrices.shape[1] > matrices.shape[2]
-    x = F.normalize(matrices.mT if tall else matrices, dim=(1, 2))  # type: ignore[arg-type]
+    x = F.normalize(matrices.mT if tall else matrices, dim=(1, 2))
     for _ in range(5):
         gram = x @ x.mT
         x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)

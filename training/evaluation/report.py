@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -24,7 +23,6 @@ from houghnet.training.evaluation.mistakes import Mistakes, find_mistakes
 SAMPLES, WORST, EXPLAINED = 12, 8, 6
 EXPLAINED_SIDE = 500
 COLUMNS = ("precision", "recall", "f1", "ap", "ap50", "ap75", "lrp")
-T = TypeVar("T")
 
 
 def write_report(evaluation: Evaluation, detector: Detector, folder: Path) -> None:
@@ -91,7 +89,7 @@ def _draw_images(evaluation: Evaluation, mistakes: Mistakes, folder: Path) -> No
     pictures.contact_sheet(data, tiles).save(folder / "worst.jpg")
 
 
-def _varied(worst_first: Sequence[tuple[Sample, T]]) -> list[tuple[Sample, T]]:
+def _varied[T](worst_first: Sequence[tuple[Sample, T]]) -> list[tuple[Sample, T]]:
     """The worst few, each of another image while there are enough."""
     seen = Counter[int]()
 

@@ -27,7 +27,7 @@ class MatchedTargets(NamedTuple):
     numbers: Tensor
     """Indices into the image's objects."""
 
-    def rows(self, rows: Tensor) -> "MatchedTargets":
+    def rows(self, rows: Tensor) -> MatchedTargets:
         others = (field.take_along_dim(rows, -1) for field in self[1:])
         return MatchedTargets(self.boxes.take_along_dim(rows[..., None], -2), *others)
 

@@ -26,7 +26,7 @@ POSE_WEIGHT, BACKGROUND_WEIGHT = 0.7, 1
 class DetectionTask(MosaicTask):
     background: Background | None = None
 
-    def unfreeze(self, *, trunk: bool) -> "DetectionTask":
+    def unfreeze(self, *, trunk: bool) -> DetectionTask:
         """Each part that the recipe gives any epochs learns, at its own rate."""
         network, recipe = self.network, self.recipe
         parts = {"dense": recipe.boxes, "masks": recipe.masks, "keypoints": recipe.keypoints}

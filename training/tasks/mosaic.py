@@ -74,7 +74,7 @@ class MosaicTask(Task):
     def calm(self) -> bool:
         return self.progress > CALM_FROM
 
-    def train(self, mode: bool = True) -> "MosaicTask":
+    def train(self, mode: bool = True) -> MosaicTask:
         """A batch norm keeps its statistics, unless its weights learn."""
         super().train(mode)
         for norm in self.modules():

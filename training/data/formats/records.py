@@ -30,12 +30,12 @@ class Shape:
     crowd: bool = False
 
     @classmethod
-    def polygon(cls, place: str, label: str, points: ArrayLike, group: object = None) -> "Shape":
+    def polygon(cls, place: str, label: str, points: ArrayLike, group: object = None) -> Shape:
         flat = np.asarray(points, float).ravel().tolist()
         return cls(place, label, enclose(flat), [flat] if len(flat) >= 6 else None, group)
 
     @classmethod
-    def mask(cls, place: str, label: str, rle: dict[str, Any], group: object = None) -> "Shape":
+    def mask(cls, place: str, label: str, rle: dict[str, Any], group: object = None) -> Shape:
         return cls(place, label, rle_box(rle), _as_json(rle), group)
 
 
