@@ -16,8 +16,10 @@ from houghnet.training.recipe import SIZES, STAGES, Recipe
 Choices = dict[str, Any]
 
 # The budgets, in images. Together they take minutes on two cores.
-SEEN = {512: 2400, 640: 1500, 800: 1000}
+SEEN = {512: 1200, 640: 750, 800: 500}
 """By the largest size that each holds for."""
+SHORT_RUN = {"mosaic": 0, "scales": (0.9, 1.1), "freeze_coarse": True}
+"""With so few steps, images should look as they will when served, and a step should be quick."""
 SEEN_WHOLE = 2400
 NEW_HEAD = {"head": "pyramid", "edge_attention": True, "width": 96}
 ADAPTER_RANK = 32
@@ -72,8 +74,8 @@ def _on_detr(
     base = start or DetrArchitecture.model_validate(NEW_HEAD)
     uoi = chosen.get("uoi", base.uoi) not in (None, False)
     tuned = chosen.get("tuned_trunk", base.tuned_trunk)
-    keeps_boxes = isinstance(boxes := choices.get("boxes"), dict) and boxes.get("epochs") == 0
-    adapts = on_gpu and bool(start) and not (tuned or keeps_boxes or chosen.get("fusion"))
+    chosen_epochs = boxes.get("epochs") if isinstance(boxes := choices.get("boxes"), dict) else None
+    adapts = on_gpu and bool(start) and not (tuned or chosen_epochs == 0 or chosen.get("fusion"))
     rank = chosen.get("adapter_rank", base.adapter_rank or ADAPTER_RANK * adapts)
     head = "single-level" if choices.get("objective") == "paper" else base.head
     new_head = chosen.get("head", head) != base.head
@@ -81,7 +83,9 @@ def _on_detr(
     same_head = not new_head and chosen.get("edge_attention", edges) == edges
     short = {"learning_rate": 1.5e-3, "dropout": 0}  # so few steps do not overfit
     schedule = {"epochs": epochs} | ({"batch_size": 16} if on_gpu else short)
+    is_short = not on_gpu and chosen_epochs is None and "minutes" not in choices
     return {
+        **(SHORT_RUN if is_short and start and same_head else {}),
         "architecture": {
             **base.model_dump(include={"trunk", "width", "field", "uoi"}),
             "head": head,
@@ -118,6 +122,8 @@ def _check(recipe: Recipe, data: Dataset, start: AnyArchitecture | None) -> None
     for task in config.tasks:
         if task not in data.tasks:
             raise DataError(f"the recipe trains {task}, but the data has none")
+    if recipe.freeze_coarse and not start:
+        raise DataError("bad recipe: freeze_coarse needs an initial model, whose weights it keeps")
     if any(size % 32 for size in recipe.sizes):
         raise DataError(f"bad recipe: sizes must be multiples of 32, not {recipe.sizes}")
     if config.family == "host" and min(recipe.size, *recipe.sizes) < SMALLEST_HOST:

@@ -57,6 +57,8 @@ class Recipe(Record):
     """Train for this long in all, in place of each stage's epochs."""
     mosaic: float = Field(default=0.5, ge=0, le=1)
     """The share of the canvases that have four images."""
+    scales: tuple[PositiveFloat, PositiveFloat] = (0.6, 1.2)
+    """The range of the long side of an image that is alone on its canvas, as shares of the size."""
     copy_paste: float = Field(default=0.3, ge=0, le=1)
     """The share that have objects with masks pasted on top."""
     mask_labeller: str | None = None
@@ -69,6 +71,8 @@ class Recipe(Record):
     """Store examples of the data, against which models that start from this one learn."""
     freeze_norms: bool = False
     """Batch norms keep the initial model's statistics, as a small batch's are noisy."""
+    freeze_coarse: bool = False
+    """The pyramid's box layers at stride 32, which hold most of its weights, stay as they are."""
     views: PositiveInt = 1000
     """Augmented views of each image, which epochs take in turn. Not for the detr family."""
     first_view: NonNegativeInt = 0

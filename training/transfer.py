@@ -33,13 +33,11 @@ def transfer(source: DetrNet, target: DetrNet, samples: Sequence[Sample]) -> lis
     """
     old, new = source.card, target.card
     named = _rows([c.name for c in old.categories], [c.name for c in new.categories])
-    classes, allowance = [], EXAMPLES
+    classes, allowance, size = [], EXAMPLES, max(new.size, min(old.sizes))
     for category, row in zip(new.categories, named, strict=True):
         if row is None and allowance > 0:
-            row, allowance = (
-                _resemblance(source, category.id, samples),
-                allowance - EXAMPLES_A_CLASS,
-            )
+            row = _resemblance(source, category.id, samples, size)
+            allowance -= EXAMPLES_A_CLASS
         classes.append(row)
     _copy_trunk(source, target)
     _copy(source.dense, target.dense, classes, len(old.categories))
@@ -75,13 +73,15 @@ def transfer_whole(source: Network, target: Network) -> None:
 
 
 @torch.no_grad()
-def _resemblance(source: DetrNet, category_id: int, samples: Sequence[Sample]) -> int | None:
+def _resemblance(
+    source: DetrNet, category_id: int, samples: Sequence[Sample], size: int
+) -> int | None:
     """A "pedestrian" starts from all that is known of a "person"."""
 
     def objects(view: View) -> list[Instance]:
         return [instance for instance in view.instances if instance.category_id == category_id]
 
-    scores, views = [], (View(sample, source.card.size) for sample in samples)
+    scores, views = [], (View(sample, size) for sample in samples)
     for view in islice(filter(objects, views), EXAMPLES_A_CLASS):
         _, maps = source.dense_maps(as_input(source, [view.render()]))
         boxes = torch.from_numpy(view.boxes(objects(view))).to(maps.boxes)

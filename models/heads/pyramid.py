@@ -87,6 +87,12 @@ class BoxBranch(nn.Module):
         *finer, coarsest = _each(self.sides, features)
         return features, _per_cell([*finer, coarsest + edges]).unflatten(2, (4, BINS))
 
+    def freeze_coarse(self) -> None:
+        for part in filter(
+            None, (self.neck.top32, self.neck.down16, self.neck.bottom32, self.edges)
+        ):
+            part.requires_grad_(False)
+
 
 class PartVoters(nn.Module):
     """The hidden features that vote. Every layer is 1x1, so only the field joins neighbours."""

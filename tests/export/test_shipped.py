@@ -24,7 +24,7 @@ from houghnet.models.extras import MODULES, install_line
 from houghnet.models.spec.card import CARD, find_card, shipped_names
 from houghnet.models.spec.names import DEFAULT_MODEL
 from tests.servers import wait_for
-from tests.support import ASTRONAUT
+from tests.support import ASTRONAUT, thorough
 
 STALE = "the shipped graphs are stale: run `make graphs`"
 
@@ -42,6 +42,7 @@ def test_the_shipped_graphs_give_what_todays_code_does(name):
         assert disagreement(ours, theirs, "fp32") is None, STALE
 
 
+@thorough
 def test_the_default_models_graphs_are_what_export_writes():
     """Export folds the weights in torch, and assembling in NumPy."""
     bundle = open_bundle(DEFAULT_MODEL, "fp32")

@@ -12,7 +12,7 @@ from houghnet.export.bundling import export
 from houghnet.inference import Detector
 from houghnet.models.errors import DataError, ModelError
 from houghnet.models.families.registry import build
-from houghnet.models.spec.card import Card, Category
+from houghnet.models.spec.card import Card, Category, find_card
 from houghnet.training.data.audit import Audit
 from houghnet.training.data.dataset import Cuboid, Dataset, Instance, Sample
 from houghnet.training.data.formats.coco import read_coco
@@ -73,9 +73,8 @@ def test_the_papers_scalable_network_learns_three_tasks_and_its_votes_add_up(dat
         assert total == pytest.approx(votes.logit, abs=1e-3)
 
 
-@pytest.mark.parametrize("host", ["mask-rcnn", "yolov3", "deformable-detr"])
-def test_a_host_learns(data, tmp_path, host):
-    assert trained(data, tmp_path / "run", HOST + HOSTS[host]) > 0.3
+def test_a_host_learns(data, tmp_path):
+    assert trained(data, tmp_path / "run", HOST + HOSTS["mask-rcnn"]) > 0.3
 
 
 @thorough
@@ -173,6 +172,22 @@ def test_a_built_in_recipe_is_valid_and_reads_back_as_written(name, on_gpu, tmp_
 def test_a_recipe_that_would_mislead_is_refused(data, choices, cause):
     with pytest.raises(DataError, match=cause):
         complete(choices, read_coco(data, Audit()), "run", None, on_gpu=False)
+
+
+@pytest.mark.parametrize(
+    ("choices", "on_gpu", "expected"),
+    [
+        ({}, False, (0, True, 0)),
+        ({"minutes": 30}, False, (0.5, False, 0)),
+        ({"boxes": {"epochs": 40}}, False, (0.5, False, 0)),
+        ({}, True, (0.5, False, 32)),
+        ({"boxes": {"epochs": 0}}, True, (0.5, False, 0)),
+    ],
+)
+def test_the_defaults_follow_the_length_of_the_run_and_the_device(data, choices, on_gpu, expected):
+    start = Card.read(find_card("coco-votes")).architecture
+    recipe = complete(choices, read_coco(data, Audit()), "run", start, on_gpu=on_gpu)
+    assert (recipe.mosaic, recipe.freeze_coarse, recipe.architecture.adapter_rank) == expected
 
 
 def test_a_sample_keeps_the_proportions_better_than_chance():

@@ -48,7 +48,7 @@ def bank(samples):
 
 
 def draw(bank, seed, paste, share=slice(None)):
-    layout = draw_layout(bank, Draws(seed, 2, share, CPU), 320, 0.7, paste)
+    layout = draw_layout(bank, Draws(seed, 2, share, CPU), 320, 0.7, paste, (0.6, 1.2))
     return compose(bank, layout._replace(colours=torch.eye(3, 4).expand_as(layout.colours)))
 
 

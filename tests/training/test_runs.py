@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 
 from houghnet.models.checkpoint import load_checkpoint
 from houghnet.models.errors import DataError
-from houghnet.models.spec.card import shipped_names
+from houghnet.models.spec.card import find_card, shipped_names
 from houghnet.models.spec.names import DEFAULT_MODEL
 from houghnet.training.background import BACKGROUND
 from houghnet.training.recipe import read_choices
@@ -24,7 +24,7 @@ from tests.support import ROOT, houghnet, thorough
 from tests.training.sets import JOINTS, write_coco
 
 TRAINER = Path(__file__).with_name("trainer.py")
-TINY = 'name = "tiny"\nsize = 96\n[boxes]\nepochs = 4\n'
+TINY = 'name = "tiny"\nsize = 96\nfreeze_coarse = true\n[boxes]\nepochs = 4\n'
 EXACT = os.environ | {"ACCELERATE_MIXED_PRECISION": "no", "OMP_NUM_THREADS": "1"}
 
 
@@ -72,6 +72,15 @@ def test_a_run_that_is_killed_and_then_runs_out_of_disk_ends_the_same(
     torch.testing.assert_close(weights(run), weights(uninterrupted), rtol=0, atol=0)
 
 
+def test_frozen_coarse_layers_keep_the_initial_weights(uninterrupted):
+    initial = load_file(find_card(DEFAULT_MODEL).with_name("dense.safetensors"))
+    changed = {
+        key for key, value in weights(uninterrupted).items() if not value.equal(initial[key])
+    }
+    assert "box_branch.neck.top16.0.0.weight" in changed
+    assert not [key for key in changed if "top32" in key or "edges" in key]
+
+
 def test_two_processes_match_one(data, uninterrupted, tmp_path):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
     assert start(data, tmp_path / "run", torchrun).wait() == 0
@@ -99,7 +108,7 @@ def test_a_bad_or_changed_recipe_touches_nothing(data, uninterrupted, tmp_path, 
 
 def test_own_classes_masks_and_skeleton_from_training_to_serving(tmp_path):
     data, run = write_coco(tmp_path, 21, parts=True), tmp_path / "mine"
-    recipe = "size = 192\n" + "".join(
+    recipe = "size = 192\nfreeze_coarse = true\n" + "".join(
         f"[{stage}]\nepochs = 10\nlearning_rate = 1e-3\n"
         for stage in ("boxes", "masks", "keypoints")
     )

@@ -19,8 +19,8 @@ from houghnet.training.losses.targets import Objects
 TILES, GREY = 4, 114
 PASTED = 12
 MIN_VISIBLE = 0.2
-TILE_SCALES, WHOLE_SCALES = (0.35, 1.05), (0.6, 1.2)
-"""A source's long side, as a share of the size that the model is served at."""
+TILE_SCALES = 0.35, 1.05
+"""A tile's long side, as a share of the size that the model is served at."""
 
 
 class Draws:
@@ -80,13 +80,21 @@ class Mosaic(NamedTuple):
     """[B, M, joints, 3]."""
 
 
-def draw_layout(bank: ImageBank, draws: Draws, size: int, mosaic: float, paste: float) -> Layout:
-    """`mosaic` and `paste` are the shares of the canvases that have four tiles, and pasting."""
+def draw_layout(
+    bank: ImageBank,
+    draws: Draws,
+    size: int,
+    mosaic: float,
+    paste: float,
+    scales: tuple[float, float],
+) -> Layout:
+    """`mosaic` and `paste` are the shares of the canvases that have four tiles, and pasting.
+    `scales` are for an image that has a canvas to itself."""
     side, uniform = 32 * math.ceil(size / 40), draws.uniform
     rows = torch.searchsorted(bank.cumulative, uniform(5)).clamp(max=len(bank.cumulative) - 1)
     tiled = uniform(1) < mosaic
     small = tiled | (torch.arange(5, device=rows.device) == TILES)
-    low, high = (torch.where(small, *ends) for ends in zip(TILE_SCALES, WHOLE_SCALES, strict=True))
+    low, high = (torch.where(small, *ends) for ends in zip(TILE_SCALES, scales, strict=True))
     long_side = size * low * (high * torch.where(small, bank.detail[rows], 1) / low) ** uniform(5)
     stretch = uniform(5, low=-0.08, high=0.08).exp()
     scale = long_side / bank.sizes[rows].amax(dim=-1)

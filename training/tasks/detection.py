@@ -20,7 +20,7 @@ from houghnet.training.losses.targets import Objects
 from houghnet.training.tasks.mosaic import MosaicTask
 
 MASKS_A_CANVAS, POSES_A_CANVAS = 4, 4
-POSE_WEIGHT, BACKGROUND_WEIGHT = 0.7, 1
+POSE_WEIGHT, BACKGROUND_WEIGHT = 0.7, 20
 
 
 class DetectionTask(MosaicTask):
@@ -37,6 +37,8 @@ class DetectionTask(MosaicTask):
         }
         for prefix in self.rates:
             self.get_submodule(prefix.removesuffix(".")).requires_grad_(True)
+        if recipe.freeze_coarse and isinstance(network.dense, PyramidHead):
+            network.dense.box_branch.freeze_coarse()
         if trunk:
             network.trunk.unfreeze(borrowed=network.config.tuned_trunk)
             self.rates["network.trunk."] = recipe.trunk_rate * self.schedule.learning_rate

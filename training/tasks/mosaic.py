@@ -92,7 +92,8 @@ class MosaicTask(Task):
             calm = CALM if self.calm else 1
             size = rng.choice(recipe.sizes)
             mosaic = recipe.mosaic if size <= recipe.size else 0
-            layout = draw_layout(bank, draws, size, calm * mosaic, calm * recipe.copy_paste)
+            shares = calm * mosaic, calm * recipe.copy_paste
+            layout = draw_layout(bank, draws, size, *shares, recipe.scales)
             yield bank, draws, *self.compose(bank, draws, layout)
 
     def compose(self, bank: ImageBank, draws: Draws, layout: Layout) -> tuple[object, ...]:
