@@ -81,7 +81,7 @@ def test_the_drawn_picture(server, name):
     [
         ({"treshold": 0.5}, 422, "treshold: unknown name"),
         ({"threshold": "nan"}, 422, "threshold"),
-        ({"size": 100}, 422, "384, 448, 512, 576, 640, 704, 800"),
+        ({"size": 100}, 422, "384, 448, 480, 512, 576, 640, 704, 800"),
         ({"classes": "unicorn"}, 422, "no class 'unicorn'"),
         ({"tasks": "depth"}, 422, "tasks"),
         ({"image": "http://127.0.0.1/photo.jpg"}, 422, "not text or a URL"),
