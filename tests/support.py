@@ -21,7 +21,7 @@ COFFEE, CAT = (ROOT / "service" / "page" / name for name in ("coffee.jpg", "cat.
 ASTRONAUT = ROOT / "export" / "astronaut.jpg"
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference data")
-thorough = pytest.mark.thorough
+slow, thorough = pytest.mark.slow, pytest.mark.thorough
 needs_gpu = pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="needs a GPU")
 needs_no_gpu = pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="this machine has a GPU")
 

@@ -9,7 +9,7 @@ from ray import serve
 from houghnet.models.errors import HoughNetError
 from houghnet.service.ray_serve import build
 from tests.servers import free_port, needs_redis, redis_server, wait_for
-from tests.support import CAT
+from tests.support import CAT, slow
 
 
 def test_replicas_need_redis():
@@ -18,6 +18,7 @@ def test_replicas_need_redis():
 
 
 @needs_redis
+@slow
 def test_two_replicas_share_votes_and_survive_the_loss_of_one(detector, monkeypatch, tmp_path):
     # Without a cluster file, Ray asks cloud metadata addresses where it is, statistics on or off.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")

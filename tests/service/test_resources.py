@@ -25,7 +25,7 @@ from houghnet.training.data.audit import Audit
 from houghnet.training.data.formats.coco import read_coco
 from houghnet.training.evaluation.metrics import score
 from tests.servers import Server
-from tests.support import ASTRONAUT, CAT, COFFEE, encoded, houghnet
+from tests.support import ASTRONAUT, CAT, COFFEE, encoded, houghnet, slow
 
 needs_two_cores = pytest.mark.skipif(cpu.cpu_count() < 2, reason="needs two cores to limit")
 
@@ -72,6 +72,7 @@ def test_a_usual_photos_shape_has_run_before_the_server_is_ready(detector, monke
     assert (False, shape) in passes
 
 
+@slow
 def test_memory_is_flat_over_photos_of_ever_new_sizes(detector):
     """Keeping each photo would cost 170 MB, and each reply's maps 90."""
     photo, sizes = Image.open(COFFEE), np.random.default_rng(0).integers(500, 1300, (130, 2))

@@ -20,7 +20,7 @@ from houghnet.training.background import BACKGROUND
 from houghnet.training.recipe import read_choices
 from houghnet.training.trainer import Trainer
 from tests.servers import Server, free_port, wait_for
-from tests.support import ROOT, houghnet, thorough
+from tests.support import ROOT, houghnet, slow, thorough
 from tests.training.sets import JOINTS, write_coco
 
 TRAINER = Path(__file__).with_name("trainer.py")
@@ -53,6 +53,7 @@ def uninterrupted(data, tmp_path_factory):
     return run
 
 
+@slow
 def test_a_run_that_is_killed_and_then_runs_out_of_disk_ends_the_same(
     data, uninterrupted, tmp_path
 ):
@@ -81,6 +82,7 @@ def test_frozen_coarse_layers_keep_the_initial_weights(uninterrupted):
     assert not [key for key in changed if "top32" in key or "edges" in key]
 
 
+@slow
 def test_two_processes_match_one(data, uninterrupted, tmp_path):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
     assert start(data, tmp_path / "run", torchrun).wait() == 0
@@ -106,6 +108,7 @@ def test_a_bad_or_changed_recipe_touches_nothing(data, uninterrupted, tmp_path, 
     assert (uninterrupted / "recipe.toml").read_bytes() == before
 
 
+@slow
 def test_own_classes_masks_and_skeleton_from_training_to_serving(tmp_path):
     data, run = write_coco(tmp_path, 21, parts=True), tmp_path / "mine"
     recipe = "size = 192\nfreeze_coarse = true\n" + "".join(
@@ -134,6 +137,7 @@ def test_own_classes_masks_and_skeleton_from_training_to_serving(tmp_path):
     assert [joint["name"] for row in found for joint in row.get("keypoints", [])] == JOINTS
 
 
+@slow
 def test_a_short_form_of_make_shipped_runs_from_start_to_end(tmp_path):
     data = write_coco(tmp_path, 5, parts=True)
     for name in ("coco", "coco-hybrid", "coco-votes", "coco-uoi"):
