@@ -18,11 +18,13 @@ Choices = dict[str, Any]
 # The budgets, in images. Together they take minutes on two cores.
 SEEN = {512: 1200, 640: 750, 800: 500}
 """By the largest size that each holds for."""
-SHORT_RUN = {"mosaic": 0, "scales": (0.9, 1.1), "freeze_coarse": True}
+SHORT_RUN = {"mosaic": 0, "scales": (0.9, 1.1), "freeze_coarse": True, "near_misses": 2}
 """With so few steps, images should look as they will when served, and a step should be quick."""
 SEEN_WHOLE = 2400
 NEW_HEAD = {"head": "pyramid", "edge_attention": True, "width": 96}
 ADAPTER_RANK = 32
+OBJECT_SIDE = 64
+"""Nine objects in ten should be this large, in the network's pixels, for photos to be reduced."""
 SMALLEST_HOST = 160
 OFF = {"detr": ("masks", "keypoints", "uoi"), "paper": ("keypoints",), "generator": ("field",)}
 """TOML has no null, so these parts are turned off with false."""
@@ -44,8 +46,8 @@ def complete(
     if unused := choices.keys() & ({"whole"} if family == "detr" else set(STAGES)):
         tables = ", ".join(STAGES) if family == "detr" else "whole"
         raise DataError(f"bad recipe: the {family} family has no [{min(unused)}], but {tables}")
-    typical = statistics.median(max(sample.width, sample.height) for sample in data.samples)
-    size = choices.get("size", next((s for s in SIZES if s >= 1.25 * typical), SIZES[-1]))
+    for_speed = family == "detr" and not on_gpu and "keypoints" not in data.tasks
+    size = choices.get("size", _size(data, for_speed=for_speed))
     defaults: Choices = {"name": name, "size": size, "sizes": [size]}
     if family == "detr":
         assert start is None or isinstance(start, DetrArchitecture)
@@ -63,6 +65,20 @@ def complete(
         raise DataError(f"bad recipe: {describe(error)}") from None
     _check(recipe, data, start)
     return recipe
+
+
+def _size(data: Dataset, *, for_speed: bool) -> int:
+    """A little above the photos' own, or `for_speed` the least that leaves most objects large."""
+    long_sides = [max(sample.width, sample.height) for sample in data.samples]
+    wanted = 1.25 * statistics.median(long_sides)
+    shares = [
+        math.sqrt((x2 - x1) * (y2 - y1)) / long_side
+        for sample, long_side in zip(data.samples, long_sides, strict=True)
+        for x1, y1, x2, y2 in (instance.box for instance in sample.instances)
+    ]
+    small = sorted(shares)[len(shares) // 10] if for_speed and shares else 0
+    enough = (size for size in SIZES if size >= wanted or size * small >= OBJECT_SIDE)
+    return next(enough, SIZES[-1])
 
 
 def _on_detr(

@@ -96,7 +96,7 @@ def _train_on_detr(trainer: Trainer, network: DetrNet) -> None:
     if (schedule := recipe.stages().get("boxes")) is not None:
         task = DetectionTask(network, shards, recipe, schedule, accelerator)
         task.background = background
-        scores = partial(validate, network, trainer.val, network.detect_alone, accelerator)
+        scores = partial(validate, network, trainer.val, task.detect, accelerator)
         trainer.fit("boxes", task.unfreeze(trunk=recipe.train_trunk), schedule, scores)
     network.trunk.queries = False  # the decoder teaches the later stages nothing
     if network.uoi and recipe.uoi.epochs:

@@ -78,6 +78,8 @@ class Recipe(Record):
     first_view: NonNegativeInt = 0
     """Skip the views that the initial model has already learnt by heart."""
     objective: Objective = "aligned"
+    near_misses: NonNegativeFloat = 0
+    """The weight of a box loss for every cell of the pyramid whose box roughly fits an object."""
     voter_dropout: float = Field(default=0, ge=0, lt=1)
     """The share of the dense head's voters that is silenced in each image."""
     distillation: NonNegativeFloat = 0

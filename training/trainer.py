@@ -23,6 +23,7 @@ from houghnet.training.recipe import Schedule
 from houghnet.training.tasks.task import Task
 
 VALIDATIONS = 4
+"""Half as many, where they would see over a tenth as many images as the training does."""
 
 
 def make_accelerator() -> Accelerator:
@@ -84,12 +85,14 @@ class Trainer:
         )
         history, best = History(self.run.folder, name), state / "best.safetensors"
         bar = self.progress.add_task(f"Training {name}", total=None)
-        validated = loop.step * VALIDATIONS // loop.steps
+        costly = 10 * VALIDATIONS * len(self.val.samples) > loop.steps * schedule.batch_size
+        validations = VALIDATIONS // 2 if costly and not loop.seconds else VALIDATIONS
+        validated = loop.step * validations // loop.steps
 
         def on_report(number: int, losses: dict[str, float]) -> None:
             nonlocal validated
             figures = {f"{key} loss": value for key, value in losses.items()}
-            epoch, due = loop.step / task.steps_per_epoch, number * VALIDATIONS // REPORTS
+            epoch, due = loop.step / task.steps_per_epoch, number * validations // REPORTS
             if validate and due > validated:
                 figures["box AP"] = ap = validate().overall["ap"] or 0
                 if main and ap >= max(history.curves.get("box AP", {}).values(), default=0):

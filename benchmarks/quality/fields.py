@@ -97,7 +97,7 @@ def compare(data: Path, run: Path) -> None:
     dataset, aps = load(data), []
     for name, folder in (("The field", run / "field"), ("The centre cell", run / "centre")):
         network = load_checkpoint(folder).to("cuda" if torch.cuda.is_available() else "cpu")
-        found = detect_all(network, dataset.samples, network.detect_alone)
+        found = detect_all(network, dataset.samples, network)
         figures = score(dataset, found, "boxes").overall
         print(name, *(f"{k} {100 * v:.1f}" for k, v in figures.items() if k.startswith("ap")))
         aps.append(resampled_ap(dataset, found))

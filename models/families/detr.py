@@ -69,10 +69,6 @@ class DetrNet(Network):
         features = self.trunk(images)
         return features, self.dense(*(features[level] for level in LEVELS))
 
-    def detect_alone(self, images: Tensor) -> Tensors:
-        """The dense head's detections, with no fusion or second stage."""
-        return self.dense.decode(self.dense_maps(images)[1], DETECTIONS)._asdict()
-
     def revote(self, inputs: Tensors) -> Tensors:
         """Decode one image's outputs again, with votes from other frames' hidden features."""
         assert self.temporal is not None

@@ -97,6 +97,7 @@ def test_a_run_that_diverges_says_so_and_saves_nothing(tmp_path):
     [
         (DetectionTask, {"architecture": {"adapter_rank": 2}, "distillation": 1}),
         (DetectionTask, {"distillation": 1}),
+        (DetectionTask, {"near_misses": 1}),
         (UoiTask, {"architecture": {"uoi": {}}}),
         (TemporalTask, {"architecture": {"temporal": True}}),
     ],

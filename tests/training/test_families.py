@@ -22,7 +22,7 @@ from houghnet.training.pipeline import train
 from houghnet.training.recipe import BUILT_IN, read_choices
 from houghnet.training.trainer import Trainer
 from tests.servers import Server
-from tests.support import CAT, houghnet, thorough
+from tests.support import CAT, houghnet, slow, thorough
 from tests.training.sets import scenes, write_coco
 
 SMALL = "size = 160\nviews = 1\nwhole = {{ epochs = {}, batch_size = 4 }}\n[architecture]\n"
@@ -52,6 +52,7 @@ def card_of(**plan):
     return Card(name="", architecture={"family": "paper"} | plan, categories=categories)
 
 
+@slow
 def test_the_papers_scalable_network_learns_three_tasks_and_its_votes_add_up(data, tmp_path):
     recipe = SMALL.format(50) + 'family = "paper"\npresence = "scalable"'
     (tmp_path / "recipe.toml").write_text(recipe)
@@ -119,7 +120,9 @@ def test_a_backbone_that_cannot_work_is_refused(backbone, cause):
         build(card_of(backbone=backbone))
 
 
-@pytest.mark.parametrize("method", ["pix2pix", pytest.param("cyclegan", marks=thorough)])
+@pytest.mark.parametrize(
+    "method", [pytest.param("pix2pix", marks=slow), pytest.param("cyclegan", marks=thorough)]
+)
 def test_a_generator_learns_to_invert_colours_and_predict_runs_it(tmp_path, method):
     (tmp_path / "pairs").mkdir()
     for number, (image, _) in enumerate(scenes(10)):
@@ -225,3 +228,19 @@ def test_a_sample_in_another_folder_finds_its_images_and_keeps_every_label(data,
         assert sample.path.samefile(whole.samples[sample.id].path)
         assert len(sample.instances) == len(whole.samples[sample.id].instances)
     assert "exists" in houghnet("data", "sample", data, "--images", 2, "--out", out).stderr
+
+
+@pytest.mark.parametrize(
+    ("photo", "side", "on_gpu", "size"),
+    [
+        (384, 100, False, 384),
+        (384, 30, False, 512),
+        (384, 100, True, 512),
+        (4000, 450, False, 640),
+        (4000, 100, False, 800),
+    ],
+)
+def test_a_cpu_trains_at_the_least_size_that_its_objects_allow(photo, side, on_gpu, size):
+    thing = Instance(1, (0, 0, side, side), side**2, False)
+    data = Dataset((Category(id=1, name="thing"),), [Sample(1, CAT, photo, photo // 2, [thing])])
+    assert complete({}, data, "run", None, on_gpu=on_gpu).size == size

@@ -11,7 +11,7 @@ from houghnet.models.spec.architectures import DetrArchitecture
 from houghnet.training.augment.views import View
 from houghnet.training.data.audit import skeleton_of
 from houghnet.training.data.dataset import Instance, Sample
-from houghnet.training.losses.aligned import aligned_losses, assign, assign_inside
+from houghnet.training.losses.aligned import aligned_losses, assign, assign_inside, assign_near
 from houghnet.training.losses.dense import dense_losses, penalty_reduced_focal
 from houghnet.training.losses.targets import (
     Objects,
@@ -63,6 +63,21 @@ def test_each_cell_inside_a_large_object_learns_its_whole_box_and_the_central_on
     assert torch.equal(weights > 0, (POINTS < 112).all(dim=1))
     assert boxes[weights > 0].unique(dim=0).tolist() == [large]
     assert POINTS[weights.argmax()].tolist() == [56, 56]
+
+
+def test_near_misses_are_the_cells_that_roughly_fit_an_object_and_can_reach_its_sides():
+    thing, crowd = [0.0, 0, 96, 96], [96, 96, 192, 160]
+    objects = Objects(
+        torch.tensor([[crowd, thing]]), torch.zeros(1, 2), torch.tensor([[1, 0]]).bool()
+    )
+    predicted = torch.cat([POINTS - 8, POINTS + 8], dim=1)
+    exact, half, poor, in_corner, outside, in_crowd = 26, 27, 38, 0, 7, 92
+    predicted[[exact, in_corner, outside]] = torch.tensor(thing)
+    predicted[[half, poor, in_crowd]] = torch.tensor([[0.0, 0, 96, 48], [0, 0, 96, 32], crowd])
+    (boxes,), (weights,) = assign_near(predicted[None], POINTS, torch.tensor(80), objects)
+    assert weights.nonzero()[:, 0].tolist() == [exact, half]
+    assert weights[[exact, half]].tolist() == pytest.approx([16 / 33, 1 / 33])
+    assert boxes[[exact, half]].tolist() == [thing, thing]
 
 
 @pytest.mark.parametrize("objective", ["pyramid", "aligned", "paper"])

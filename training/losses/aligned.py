@@ -13,6 +13,7 @@ from houghnet.training.losses.targets import Objects, counted
 
 CELLS_AN_OBJECT = 10
 LARGE, EXTENT_WEIGHT = 96, 0.5
+NEAR_IOU = 0.4
 
 
 class Aligned(NamedTuple):
@@ -74,6 +75,33 @@ def assign_inside(predicted: Tensor, points: Tensor, objects: Objects) -> tuple[
     owner = (central * iou(objects.boxes[:, :, None], predicted[:, None])).argmax(dim=1)
     weights = central / (central.sum(dim=2, keepdim=True) + 1).sqrt()
     return take(objects.boxes, owner), weights.gather(1, owner[:, None])[:, 0]
+
+
+@torch.no_grad()
+def assign_near(
+    predicted: Tensor, points: Tensor, farthest: Tensor, objects: Objects
+) -> tuple[Tensor, Tensor]:
+    """A box [B, cells, 4] and a weight for every cell whose box roughly fits an object.
+
+    The cell must lie inside it, with no side beyond `farthest` [cells]. An object's weights rise
+    steeply with the IoU, and add up to less than 1.
+    """
+    reach = _reach(points, objects.boxes[:, :, None])
+    able = (reach.amin(dim=-1) > 0) & (reach.amax(dim=-1) < farthest) & ~objects.crowd[..., None]
+    overlap = iou(objects.boxes[:, :, None], predicted[:, None]) * able
+    best, owner = overlap.max(dim=1)
+    fitness = overlap**4 * ((overlap > NEAR_IOU) & (overlap == best[:, None]))
+    return take(objects.boxes, owner), (fitness / (fitness.sum(dim=2, keepdim=True) + 1)).sum(dim=1)
+
+
+def near_miss_loss(head: DenseHead, maps: DenseMaps, objects: Objects) -> Tensor:
+    """Box voting averages many cells' boxes, and a short run must teach them all."""
+    assert maps.sides is not None
+    points, strides = head.grid(maps.hidden)
+    farthest = (maps.sides.shape[-1] - 1) * strides[:, 0]
+    boxes, weights = assign_near(maps.boxes, points, farthest, objects)
+    errors = _side_errors(maps.sides, boxes, points, strides) + 5 * giou_loss(maps.boxes, boxes)
+    return (errors * weights).sum() / per_process(weights)
 
 
 def aligned_losses(head: DenseHead, maps: DenseMaps, objects: Objects) -> Losses:

@@ -8,11 +8,13 @@ from torch import Tensor
 from houghnet.models.backbones.trunk import QUERIES, DetrTrunk, Features
 from houghnet.models.heads.dense import DenseHead, DenseMaps
 from houghnet.models.heads.pyramid import PyramidHead
+from houghnet.models.network import Tensors
 from houghnet.models.ops.boxes import area, sizes, take
+from houghnet.models.ops.decoding import DETECTIONS
 from houghnet.training.augment.bank import ImageBank
 from houghnet.training.augment.mosaics import Draws, Mosaic, mask_targets
 from houghnet.training.background import Background
-from houghnet.training.losses.aligned import aligned_losses, per_process
+from houghnet.training.losses.aligned import aligned_losses, near_miss_loss, per_process
 from houghnet.training.losses.dense import Losses, dense_losses
 from houghnet.training.losses.distillation import distillation_loss
 from houghnet.training.losses.instances import mask_errors, pose_losses
@@ -64,6 +66,11 @@ class DetectionTask(MosaicTask):
             losses |= self._pose_losses(levels, draws, mosaic)
         return losses
 
+    def detect(self, images: Tensor) -> Tensors:
+        """The dense head's detections alone, from the trunk that it learns from."""
+        head = self.network.dense
+        return head.decode(head(*self.levels(self.features(images))), DETECTIONS)._asdict()
+
     def box_losses(
         self, levels: Sequence[Tensor], features: Features, draws: Draws, objects: Objects
     ) -> Losses:
@@ -92,6 +99,8 @@ class DetectionTask(MosaicTask):
                 images = [Objects(*fields) for fields in zip(*objects, strict=True)]
                 losses = dense_losses(logits, maps.boxes, images, head.strides[0], "paper")
                 losses = {name: loss / per_process(~objects.crowd) for name, loss in losses.items()}
+            if (weight := self.recipe.near_misses) and maps.sides is not None:
+                losses["near misses"] = weight * near_miss_loss(head, maps, objects)
             if weight := self.recipe.distillation:
                 losses["distillation"] = weight * distillation_loss(
                     maps.votes + head.prior + maps.objectness.detach()[..., None],
